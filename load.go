@@ -10,8 +10,11 @@ import (
 )
 
 // load opens the directories and fills the index from them.
-func (s *Store) load(dir string, env vfs.Env) (err error) {
-	if s.disk, err = mmapdisk.Open(s.options.dirs(dir), s.options.forDisk(s.log, env), s.found); err != nil {
+func (s *Store) load(dir string, env vfs.Env) error {
+	if err := s.index.Load(func() (err error) {
+		s.disk, err = mmapdisk.Open(s.options.dirs(dir), s.options.forDisk(s.log, env), s.found)
+		return err
+	}); err != nil {
 		return err
 	}
 	s.version.Store(s.disk.FirstVersion())

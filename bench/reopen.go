@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"github.com/blockd/blockd/bench/harness"
 )
@@ -54,15 +53,17 @@ func reopen(killed bool) func(*harness.Env) (harness.Sample, error) {
 		if err != nil {
 			return nil, err
 		}
-		start := time.Now()
-		s, err := newBlockd(o.Dir, 64*mib)
+		var s *blockdStore
+		sample, err := env.Measure(func() (_ harness.Work, err error) {
+			s, err = newBlockd(o.Dir, 64*mib)
+			return harness.Work{Ops: 1, Bytes: int64(o.Blocks) * kib}, err
+		})
 		if err != nil {
 			return nil, err
 		}
-		took := time.Since(start)
 		if found := s.Stats().Blocks; found != int64(o.Blocks) {
 			err = fmt.Errorf("found %d blocks of %d", found, o.Blocks)
 		}
-		return harness.Sample{"open-s": took.Seconds()}, errors.Join(err, s.Close())
+		return harness.Sample{"open-s": 1 / sample[harness.Rate]}, errors.Join(err, s.Close())
 	}
 }

@@ -10,7 +10,8 @@
 // moves and is named by a 32-bit ref. Two structures hold refs:
 //
 //	table  finds an id. Ids are hashed over 256 shards, each a table and a lock.
-//	tree   orders the ids. It changes only when one appears or disappears.
+//	tree   orders the ids. It changes only when one appears or disappears,
+//	       and [Index.Load] builds it in one go.
 //
 // A deleted entry's place goes to the next id of the same length, and a slab of
 // entries returns to the kernel once all of them are gone. So after scattered

@@ -153,22 +153,6 @@ func (ix *Index) read(s *shard, r ref) (b Block, ok bool) {
 	return b, ok
 }
 
-// Reserve makes room for n ids in all, so that adding them is quicker. It is
-// only a hint: if memory is short, the calls that need it say so.
-func (ix *Index) Reserve(n int) {
-	each := min(n, maxSlabs*slabSlots) / numShards
-	each += each / 16 // ids do not fall evenly
-	for i := range ix.shards {
-		s := &ix.shards[i]
-		s.mu.Lock()
-		if !s.closed && each > len(s.table.groups)*maxLoad {
-			_ = s.table.resize(ix, each)
-		}
-		s.mu.Unlock()
-	}
-	ix.mem.tidy()
-}
-
 // Len returns the number of blocks.
 func (ix *Index) Len() int { return ix.tree.len() }
 

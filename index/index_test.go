@@ -179,7 +179,6 @@ func TestRandomCallsMatchModel(t *testing.T) {
 			w.Unlock()
 			if step%10000 == 0 {
 				checkScans(t, rng, ix, model)
-				ix.Reserve(rng.IntN(len(ids)))
 			}
 		}
 	}
@@ -193,6 +192,39 @@ func TestRandomCallsMatchModel(t *testing.T) {
 		if c != (class{}) {
 			t.Errorf("an empty index keeps %d slots of %d bytes", c.live, size)
 		}
+	}
+}
+
+func TestLoadOrdersAsInsertsWould(t *testing.T) {
+	rng := seeded(t)
+	for _, n := range []int{0, 1, nodeFill, nodeFill + 1, 3 * nodeFill * nodeFill} {
+		ix, model := open(t), map[string]Block{}
+		change := func() {
+			if id := randomID(rng); rng.IntN(10) == 0 {
+				remove(t, ix, id)
+				delete(model, id)
+			} else {
+				model[id] = randomBlock(rng)
+				put(t, ix, id, model[id])
+			}
+		}
+		if err := ix.Load(func() error {
+			for len(model) < n {
+				change()
+			}
+			return nil
+		}); err != nil {
+			t.Fatal(err)
+		}
+		checkScans(t, rng, ix, model)
+		for range n {
+			change()
+		}
+		checkScans(t, rng, ix, model)
+		for id := range model {
+			remove(t, ix, id)
+		}
+		checkScans(t, rng, ix, nil)
 	}
 }
 

@@ -153,7 +153,6 @@ func TestCloseFailsWaitersAndSparesWriters(t *testing.T) {
 			if !errors.Is(errTry, ErrClosed) || !errors.Is(errOwner, ErrClosed) {
 				t.Errorf("TryLock: %v; LockOwner: %v", errTry, errOwner)
 			}
-			ix.Reserve(1000)
 		}
 		wantClosed()
 		set(t, w, Block{Version: 2})

@@ -59,7 +59,7 @@ func (n *node) rank(p *pool, id string) int {
 	h := uint32(hint(id, n.shared))
 	lo, hi := n.hintsBelow(h), n.hintsBelow(h+1)
 	if hi-lo > 2 && hi-lo <= 16 {
-		p.prefetch(n.keys[lo:hi])
+		prefetch(p, n.keys[lo:hi])
 	}
 	for lo < hi {
 		if mid := (lo + hi) / 2; p.id(n.keys[mid]) <= id {
@@ -84,7 +84,7 @@ func (n *node) hintsBelow(h uint32) int {
 // rehint recomputes the shared prefix and every hint.
 func (n *node) rehint(p *pool) {
 	keys := n.keys[:n.count]
-	p.prefetch(keys)
+	prefetch(p, keys)
 	n.shared = commonPrefix(p.id(keys[0]), p.id(keys[len(keys)-1]))
 	for i, key := range keys {
 		n.hints[i] = hint(p.id(key), n.shared)

@@ -84,9 +84,9 @@ func (p *pool) id(r ref) string {
 // of following one another. The result only keeps the loads from being dropped.
 //
 //go:noinline
-func (p *pool) prefetch(refs []ref) (sum byte) { //nolint:unparam // see above
+func prefetch[R ref | pair](p *pool, refs []R) (sum byte) {
 	for _, r := range refs {
-		addr, _ := p.locate(r)
+		addr, _ := p.locate(ref(r))
 		sum += *pointerTo[byte](addr + atID)
 	}
 	return sum

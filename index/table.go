@@ -51,7 +51,6 @@ type table struct {
 	groups []group
 	span   arena.Span
 	count  int
-	peak   int // the highest count since the last resize
 }
 
 func (t *table) home(h hash) int {
@@ -108,14 +107,12 @@ func (t *table) has(h hash, r ref) bool {
 
 func (t *table) full() bool { return t.count >= len(t.groups)*maxLoad }
 
-// sparse reports whether removals have left the table mostly empty. Room that
-// was reserved and has not been filled yet does not count.
-func (t *table) sparse() bool { return t.peak > 2*maxLoad && t.count < t.peak/3 }
+// sparse reports whether removals have left the table mostly empty.
+func (t *table) sparse() bool { return len(t.groups) > 2 && t.count < len(t.groups)*maxLoad/4 }
 
 // insert adds r to a table that is not full.
 func (t *table) insert(h hash, r ref) {
 	t.count++
-	t.peak = max(t.peak, t.count)
 	for i := t.home(h); ; i = t.after(i) {
 		g := &t.groups[i]
 		if m := g.match(0); m != 0 {
@@ -148,21 +145,29 @@ func (t *table) resize(ix *Index, n int) error {
 	}
 	clear(span.Bytes())
 	old := *t
-	*t = table{groups: groupsIn(span.Bytes()), span: span}
-	for i := range old.groups {
-		g := &old.groups[i]
-		var batch [groupSlots]ref
-		refs := batch[:0]
-		for slot, tag := range g.tags {
-			if tag != 0 {
-				refs = append(refs, g.refs[slot])
-			}
-		}
-		ix.pool.prefetch(refs)
+	*t = table{groups: sliceIn[group](span.Bytes()), span: span}
+	for refs := range old.batches {
+		prefetch(&ix.pool, refs)
 		for _, r := range refs {
 			t.insert(ix.hash(ix.pool.id(r)), r)
 		}
 	}
 	ix.mem.free(old.span)
 	return nil
+}
+
+// batches yields all refs, a group at a time.
+func (t *table) batches(yield func([]ref) bool) {
+	var batch [groupSlots]ref
+	for i := range t.groups {
+		g, refs := &t.groups[i], batch[:0]
+		for slot, tag := range g.tags {
+			if tag != 0 {
+				refs = append(refs, g.refs[slot])
+			}
+		}
+		if !yield(refs) {
+			return
+		}
+	}
 }

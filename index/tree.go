@@ -9,7 +9,8 @@ import (
 // keys are refs, so it holds no id of its own. Nodes are addressed by ref and
 // level, where leaves are level 0.
 type tree struct {
-	pool *pool
+	pool    *pool
+	loading bool // it stays empty until the end of Index.Load
 
 	mu     sync.RWMutex
 	root   ref // noRef when the tree is empty
@@ -46,6 +47,9 @@ func (t *tree) childFor(c cursor, id string) int { return max(c.rank(t.pool, id)
 
 // insert adds an entry that is not in the tree. On failure the set is unchanged.
 func (t *tree) insert(key ref) error {
+	if t.loading {
+		return nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if err := t.makeRoom(); err != nil {
@@ -111,6 +115,9 @@ func (t *tree) insertBelow(c cursor, level int, key ref, id string) error {
 
 // remove takes out an entry that is in the tree, and every mention of it.
 func (t *tree) remove(key ref) {
+	if t.loading {
+		return
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.removeBelow(t.at(t.root, t.level), t.level, key, t.pool.id(key))
