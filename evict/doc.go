@@ -40,6 +40,7 @@
 //   - memory has room to spare and the block has been used before,
 //   - the block was used three times in quick succession,
 //   - blocks read from disk are, of late, soon read again,
-//   - gaps repeat, and this one is shorter than the incumbent has been idle, or
+//   - gaps repeat, and this one is shorter than the incumbent has been idle,
+//   - they do not, and new blocks have of late outnumbered such reloads, or
 //   - the incumbent has been idle for longer than chance explains.
 package evict

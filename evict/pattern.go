@@ -68,7 +68,9 @@ func (p *pattern) count(blocks int64) {
 	pairs, steady := halve(&p.pairs), halve(&p.steady)
 	mean := slowSum / max(slow, 1)
 	p.meanGap.Store(uint64(mean))
-	p.recent.Store(beyondChance(quick, float64(reads)*float64(horizon(blocks))/(mean+1)))
+	// A verdict that stands needs less support than a new one, or it would flicker.
+	chance := float64(reads) * float64(horizon(blocks)) / (mean + 1)
+	p.recent.Store(beyondChance(quick, chance) || p.recent.Load() && quick > 1.2*chance+math.Sqrt(chance+1))
 	// Two exponential gaps are within a quarter of each other one time in nine.
 	p.regular.Store(beyondChance(steady, pairs/9))
 }

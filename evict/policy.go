@@ -25,6 +25,8 @@ type Policy struct {
 	blocks  atomic.Int64  // queues.count
 	coldest atomic.Uint64 // the last use of main's oldest block
 	split   split
+	// newcomers counts the new blocks that no reload has matched yet.
+	newcomers atomic.Int64
 
 	mu     sync.Mutex
 	queues queues
@@ -67,6 +69,8 @@ func (p *Policy) add(n *Node, key uint64, size int64, h History) {
 	if n.returned {
 		p.split.regret(h, size, p.budget.Load())
 		p.judge.count(key, 1)
+	} else if h == 0 && p.newcomers.Load() < p.queues.count/2 {
+		p.newcomers.Add(1)
 	}
 }
 

@@ -41,6 +41,12 @@ func (p *Policy) Miss(size int64, h History) (next History, reload bool) {
 	if p.pattern.regular.Load() {
 		return next, gap < idle
 	}
+	// A block that is wanted again is a better bet than a new one, and matching
+	// them one for one at most doubles the copying that goes on anyway.
+	if p.newcomers.Load() > 0 {
+		p.newcomers.Add(-1)
+		return next, true
+	}
 	// One gap says nothing about the next, so only a stale block is worth
 	// trading for this one.
 	mean := p.pattern.meanGap.Load()
