@@ -50,15 +50,15 @@ func (sp *spiller) init() {
 }
 
 // headroom is how much memory is kept free while a put might have to wait for a write.
-func (s *Store) headroom() int64 { return min(s.limit.Load()/32, 8<<20) }
+func (s *Store) headroom() int64 { return min(s.limit.Load()/64, 8<<20) }
 
-func (s *Store) shouldSpill(free int64) bool {
-	return s.account.Free() < free && s.unsaved.bytes.Load() > 0
+func (s *Store) shouldSpill() bool {
+	return s.account.Free() < s.headroom()/2 && s.unsaved.bytes.Load() > 0
 }
 
 // spillAhead wakes the background when half of the headroom is gone.
 func (s *Store) spillAhead() {
-	if s.shouldSpill(s.headroom() / 2) {
+	if s.shouldSpill() {
 		select {
 		case s.spiller.bell <- struct{}{}:
 		default:
@@ -74,7 +74,7 @@ func (s *Store) keepSpilling() {
 			return
 		case <-s.spiller.bell:
 		}
-		for s.shouldSpill(s.headroom() * 3 / 4) {
+		for s.shouldSpill() {
 			if freed, _ := s.evictSome(s.ctx, s.headroom()/2); freed == 0 {
 				break
 			}
