@@ -136,7 +136,7 @@ func bareWrites(env *harness.Env) (harness.Sample, error) {
 // work or heap weighs on another.
 func randomReads(env *harness.Env, size int, engines []engine) (cs contenders, _ error) {
 	ids := blockIDs(4 * budget(env) / size)
-	loop := harness.Loop{Workers: 2, Limit: env.Duration(300 * time.Millisecond), Size: size}
+	loop := harness.Loop{Workers: 2, Limit: env.Duration(time.Second), Size: size}
 	for _, e := range engines {
 		o, err := e.load(env, budget(env), ids, size)
 		if err != nil {
