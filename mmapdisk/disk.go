@@ -74,6 +74,7 @@ type Disk struct {
 	closing     atomic.Bool
 	absent      atomic.Bool
 	segmentSize atomic.Int64
+	warmReads   atomic.Int32 // in a row, up to warmRun
 	_           [64]byte     // readers use the fields above, and writers change those below
 	room        atomic.Int64 // total.room less what is reserved
 	nextDir     atomic.Uint32

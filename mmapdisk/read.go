@@ -64,6 +64,9 @@ func (r *Record) Open(ctx context.Context, verify bool) (err error) {
 	}
 	r.mem, r.always = r.s.disk.files.bytes(ctx, r.s), verify
 	defer r.survive(&err, debug.SetPanicOnFault(true))
+	if err := r.pageIn(ctx); err != nil {
+		return err
+	}
 	var h header
 	if _, err := r.parseHeader(ctx, &h, nil); err != nil {
 		return err

@@ -67,6 +67,7 @@ type segment struct {
 	size     atomic.Int64 // of the file
 	pins     atomic.Int32 // readers; they keep the file and the mapping
 	doomed   atomic.Bool  // the last reader has to report that it left
+	lastRead atomic.Int64 // where the last read that pageIn looked at began
 
 	// Guarded by files.mu.
 	file           vfs.File

@@ -2,6 +2,9 @@ package vfs
 
 import (
 	"errors"
+	"os"
+	"slices"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,3 +22,20 @@ func (f *osFile) Sync() error {
 }
 
 func (f *osFile) Uncache() { _ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) }
+
+// InMemory reports whether mapped bytes, which start a page, can be read without
+// waiting for the disk. It looks at no more than 1,024 pages.
+func InMemory(m Mapping) bool {
+	var status [1024]byte
+	size := os.Getpagesize()
+	pages := min((len(m)+size-1)/size, len(status))
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m[0])), uintptr(pages*size), uintptr(unsafe.Pointer(&status)))
+	return errno != 0 || !slices.ContainsFunc(status[:pages], func(b byte) bool { return b&1 == 0 })
+}
+
+// PageIn brings the first n mapped bytes, which start a page, into memory, and
+// starts on the rest. Whatever fails here is left to page faults.
+func PageIn(m Mapping, n int) {
+	_ = unix.Madvise(m, unix.MADV_WILLNEED)
+	_ = unix.Madvise(m[:n], unix.MADV_POPULATE_READ)
+}

@@ -5,3 +5,9 @@ package vfs
 func (f *osFile) Allocate(from, to int64) error { return f.fill(from, to) }
 
 func (f *osFile) Uncache() {}
+
+// InMemory reports whether mapped bytes can be read without waiting for the disk.
+func InMemory(Mapping) bool { return true }
+
+// PageIn brings the first n mapped bytes into memory, and starts on the rest.
+func PageIn(Mapping, int) {}

@@ -1,0 +1,66 @@
+package mmapdisk
+
+import (
+	"context"
+	"math/rand/v2"
+	"os"
+
+	"github.com/blockd/blockd/internal/vfs"
+)
+
+const (
+	// After warmRun reads in a row have found their pages in memory, only one
+	// in warmSample asks.
+	warmRun    = 64
+	warmSample = 128
+
+	// maxPageIn is the most that is fetched of a record, or ahead of a scan.
+	maxPageIn = 4 << 20
+)
+
+// pageIn fetches a mapped record that is not in the page cache. A page fault would
+// read its neighbours too, in several steps, and hold one of Go's processors all
+// the while. A system call does neither, but is too costly for every read.
+func (r *Record) pageIn(ctx context.Context) error {
+	d := r.s.disk
+	warm := d.warmReads.Load()
+	if r.mem == nil || warm >= warmRun && rand.Uint32()%warmSample != 0 {
+		return nil
+	}
+	from, to := r.bounds()
+	if from >= to {
+		return nil
+	}
+	step := from - r.s.lastRead.Swap(from)
+	from &^= int64(os.Getpagesize() - 1)
+	if vfs.InMemory(r.mem[from:to]) {
+		if warm < warmRun {
+			d.warmReads.Add(1)
+		}
+		return nil
+	}
+	d.warmReads.Store(0)
+
+	ahead := to
+	if step > 0 && step <= 2*(to-from) { // a scan
+		ahead = min(from+maxPageIn, int64(len(r.mem)))
+	}
+	if err := d.files.calls.take(ctx); err != nil {
+		return err
+	}
+	defer d.files.calls.give()
+	vfs.PageIn(r.mem[from:ahead], int(to-from))
+	return nil
+}
+
+// bounds guesses where a mapped record lies, without touching it.
+func (r *Record) bounds() (from, to int64) {
+	words := *r.s.words.Load()
+	from, to = word(words[r.ordinal].Load()).offset(), int64(len(r.mem))
+	if int(r.ordinal)+1 < len(words) {
+		if next := word(words[r.ordinal+1].Load()).offset(); next > from {
+			to = min(to, next)
+		}
+	}
+	return from, min(to, from+maxPageIn)
+}
