@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/arena"
-	"github.com/blockd/blockd/unified"
 )
 
 // A Consumer is a part of a task, such as a sorter or a hash table, that holds
@@ -122,9 +121,9 @@ func (c *Consumer) failed(op string, n int64, err error) error {
 // acquire takes all of n bytes for the task, or none.
 func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill bool) error {
 	s, share := c.task.store, c.task.shares[from]
-	limit, usage := s.limit.Load(), s.account.Usage
+	limit := s.limit.Load()
 	if from == heapBudget {
-		limit, usage = s.heap.Usage().Limit, s.heap.Usage
+		limit = s.heap.Usage().Limit
 	}
 	if n < 0 {
 		return fmt.Errorf("%w: the size is negative", ErrInvalidOption)
@@ -155,7 +154,7 @@ func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill b
 			return err
 		}
 		more, spillErr := spills.next(ctx, n-got)
-		if spillErr != nil || !more && (!owed(usage(), share.Held()+n-got) || !wait.upTo(ctx, owedWait)) {
+		if spillErr != nil || !more && (!share.Owed(n-got) || !wait.upTo(ctx, owedWait)) {
 			return errors.Join(err, spillErr)
 		}
 	}
@@ -164,16 +163,6 @@ func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill b
 // owedWait is how long a request that is owed its memory waits for it. The tasks that
 // have it spill at their next request, which may never come.
 const owedWait = time.Second
-
-// owed reports whether a task would stay within its share if it held so many bytes, while
-// another is above its own.
-func owed(u unified.Usage, held int64) bool {
-	if len(u.Tasks) == 0 {
-		return false
-	}
-	share := (u.Limit - min(u.Storage, u.StorageRegion)) / int64(len(u.Tasks))
-	return held <= share && u.Tasks[0].Held > share
-}
 
 type spillingKey struct{}
 

@@ -261,3 +261,25 @@ func BenchmarkTryAndRelease(b *testing.B) {
 		}
 	})
 }
+
+func TestATaskIsOwedOnlyItsShareOfWhatAnotherOverdraws(t *testing.T) {
+	r := newRig(t, 200)
+	r.store(200, true)
+	first, second := r.NewTask("first"), r.NewTask("second")
+	owed := func(task *unified.Task, n int64, want bool) {
+		t.Helper()
+		if got := task.Owed(n); got != want {
+			t.Errorf("Owed(%d) = %t with %+v", n, got, r.Usage())
+		}
+	}
+	owed(first, 1, false)
+	r.acquire(first, 600, 600)
+	owed(second, 400, true) // it counts among the tasks before it holds anything
+	owed(second, 401, false)
+	r.acquire(second, 200, 200)
+	owed(second, 200, true)
+	owed(second, 201, false)
+	owed(first, 1, false)
+	first.Release(200)
+	owed(second, 200, false)
+}

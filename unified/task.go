@@ -42,9 +42,9 @@ func (t *Task) Acquire(ctx context.Context, n int64) (granted int64, err error) 
 			return 0, err
 		}
 		tasks := int64(len(a.active))
-		ceiling := (a.limit - min(a.storage, a.region)) / tasks
+		share := a.fairShare(tasks)
 		floor := (a.limit - a.boundary) / (2 * tasks)
-		granted = max(min(n, ceiling-t.held, room), 0)
+		granted = max(min(n, share-t.held, room), 0)
 		switch {
 		case granted < n && t.held+granted < floor:
 			if a.changed == nil {
@@ -56,12 +56,34 @@ func (t *Task) Acquire(ctx context.Context, n int64) (granted int64, err error) 
 			}
 		case granted == 0:
 			return 0, a.noMemory(fmt.Sprintf("task %q needs %d bytes and holds %d of a share of %d",
-				t.name, n, t.held, ceiling), evictErr)
+				t.name, n, t.held, share), evictErr)
 		default:
 			t.adjust(granted, 0)
 			return granted, nil
 		}
 	}
+}
+
+// Owed reports whether n more bytes would leave the task within its fair share,
+// while another task is above its own. They may then be worth waiting for.
+func (t *Task) Owed(n int64) bool {
+	a := t.account
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	tasks := int64(len(a.active))
+	if !t.isActive() {
+		tasks++
+	}
+	share := a.fairShare(tasks)
+	if n > share-t.held {
+		return false
+	}
+	for other := range a.active {
+		if other.held > share {
+			return true
+		}
+	}
+	return false
 }
 
 // Release gives back n bytes, or all that the task holds if that is less.
@@ -92,6 +114,9 @@ func (t *Task) Close() (leaked int64) {
 }
 
 // The methods below need the account's lock.
+
+// fairShare is the most that each of so many tasks is granted.
+func (a *Account) fairShare(tasks int64) int64 { return (a.limit - min(a.storage, a.region)) / tasks }
 
 func (t *Task) checkRequest(ctx context.Context, n int64) error {
 	if t.closed {
