@@ -33,7 +33,7 @@ func Check(ctx context.Context, dir string, options Options) (CheckReport, error
 	err := options.check(dir)
 	if err == nil {
 		err = mmapdisk.Check(ctx, options.dirs(dir), options.forDisk(nil, vfs.Env{}), func(meta mmapdisk.Meta, size int64) {
-			if !backend.IsHidden(backend.Shown(string(meta.ID))) {
+			if backend.IsData(meta.ID) {
 				report.Blocks++
 				report.Bytes += size
 			}

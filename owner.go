@@ -91,7 +91,7 @@ func (c *claim) Moved(to mmapdisk.Loc) {
 func (c *claim) Evict() bool {
 	e, _ := c.lock.entry()
 	switch id := c.lock.ID(); {
-	case backend.IsHidden(id) && !strings.HasPrefix(id, backend.Replica):
+	case !backend.IsData(id):
 		return false
 	case e.stale():
 		c.store.dropRecord(c.lock, e)

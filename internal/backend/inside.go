@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"strconv"
 	"strings"
 	"sync/atomic"
 
@@ -40,11 +41,30 @@ func MayName(ctx context.Context, id string) bool {
 // IsHidden reports whether an id or a prefix is hidden.
 func IsHidden[T string | []byte](id T) bool { return len(id) > 0 && id[0] < ' ' }
 
+// IsData reports whether id is that of a user's block or of a replica. All else is
+// the store's own, and is neither counted nor evicted from disk.
+func IsData[T string | []byte](id T) bool { return !IsHidden(id) || id[0] == Replica[0] }
+
+// ReplicaID names one generation of a cluster's block. It sorts as id does, which
+// has no zero byte.
+func ReplicaID(id string, generation uint64) string {
+	return Replica + id + "\x00" + strconv.FormatUint(generation, 16)
+}
+
+// ParseReplicaID undoes [ReplicaID]. Any other id comes back as it is, with no generation.
+func ParseReplicaID(replica string) (id string, generation uint64) {
+	rest, ok := strings.CutPrefix(replica, Replica)
+	if !ok {
+		return replica, 0
+	}
+	id, digits, _ := strings.Cut(rest, "\x00")
+	generation, _ = strconv.ParseUint(digits, 16, 64)
+	return id, generation
+}
+
 // Shown returns the id by which users know a block: for a replica, that of the cluster's.
 func Shown(id string) string {
-	if rest, ok := strings.CutPrefix(id, Replica); ok {
-		id, _, _ = strings.Cut(rest, "\x00")
-	}
+	id, _ = ParseReplicaID(id)
 	return id
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -92,16 +91,11 @@ func (n *Node) entryOf(kv *mvccpb.KeyValue) (entry, error) {
 	return e, err
 }
 
-// replicaID sorts as the block's id does: no id has a zero byte.
-func (e entry) replicaID() string {
-	return backend.Replica + e.id + "\x00" + strconv.FormatUint(e.generation, 16)
-}
+func (e entry) replicaID() string { return backend.ReplicaID(e.id, e.generation) }
 
-// parseReplicaID returns an entry with only the id and the generation.
-func parseReplicaID(replica string) (e entry) {
-	id, digits, _ := strings.Cut(strings.TrimPrefix(replica, backend.Replica), "\x00")
-	e.id = id
-	e.generation, _ = strconv.ParseUint(digits, 16, 64)
+// replicaOf returns an entry with only the id and the generation.
+func replicaOf(replicaID string) (e entry) {
+	e.id, e.generation = backend.ParseReplicaID(replicaID)
 	return e
 }
 

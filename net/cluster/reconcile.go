@@ -83,7 +83,7 @@ func (n *Node) differences(ctx context.Context) iter.Seq2[difference, error] {
 		// passUpTo yields the replicas that sort before one, or with "" all that are left.
 		passUpTo := func(replica string) bool {
 			for ; more && (err != nil || replica == "" || here.ID < replica); here, err, more = next() {
-				if !yield(difference{entry: parseReplicaID(here.ID)}, err) {
+				if !yield(difference{entry: replicaOf(here.ID)}, err) {
 					return false
 				}
 			}
@@ -182,7 +182,7 @@ type loss struct {
 // reportLoss is called by the store.
 func (n *Node) reportLoss(id string, how backend.Loss) {
 	select {
-	case n.losses <- loss{parseReplicaID(id), how}:
+	case n.losses <- loss{replicaOf(id), how}:
 	default:
 		n.reconcileBell.ring()
 	}
