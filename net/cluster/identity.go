@@ -139,16 +139,12 @@ func (n *Node) meetMembers(ctx context.Context) error {
 		return !m.Live || m.id == n.identity.ID || m.URL == n.options.Advertise
 	})
 	members = members[:min(len(members), sample)]
+	ctx, cancel := context.WithCancel(ctx) // the first answer ends the other probes
+	defer cancel()
 	answers := make(chan error, len(members))
 	for _, m := range members {
-		c, err := n.dial(m.id, m.URL) // which connects at its first call
-		if err != nil {
-			answers <- err
-			continue
-		}
-		defer c.Close()
 		n.workers.Go(func() {
-			_, err := c.Stats(ctx)
+			err := n.probe(ctx, m.id, m.URL)
 			if err != nil {
 				err = fmt.Errorf("node %s: %w", m.Name, err)
 			}

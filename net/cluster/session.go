@@ -79,16 +79,7 @@ func (n *Node) register(ctx context.Context) error {
 
 // isTwin reports whether a record under our name is that of a process that runs.
 func (n *Node) isTwin(ctx context.Context, other liveRecord) bool {
-	if other.URL == "" || other.URL == n.options.Advertise {
-		return false
-	}
-	c, err := n.dial(n.identity.ID, other.URL)
-	if err != nil {
-		return false
-	}
-	defer c.Close()
-	_, err = c.Stats(ctx)
-	return err == nil
+	return other.URL != "" && other.URL != n.options.Advertise && n.probe(ctx, n.identity.ID, other.URL) == nil
 }
 
 // keepAlive renews the session, or starts another, until the node stops.

@@ -1,0 +1,107 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/blockapi"
+	"github.com/blockd/blockd/net/client"
+	"github.com/blockd/blockd/net/internal/peer"
+)
+
+// peers are the clients of other nodes' own stores.
+type peers struct {
+	mu      sync.Mutex
+	clients map[peerKey]*client.Client
+	closed  bool
+}
+
+type peerKey struct {
+	number int64
+	url    string
+}
+
+func (n *Node) target(id string) peer.Target {
+	return peer.Target{Node: n.identity.ClusterID + "/" + id, Secret: n.options.Secret}
+}
+
+// dial does not connect yet. The client does not retry, as there are other nodes to try.
+func (n *Node) dial(id, url string) (*client.Client, error) {
+	options := client.Options{Retries: -1, KeepAlive: max(n.options.Lease/2, 2*time.Second)}
+	if strings.HasPrefix(url, "https:") {
+		options.TLS = n.options.PeerTLS
+	}
+	return client.Dial(peer.With(n.life, n.target(id)), url, options)
+}
+
+// probe makes one call on a connection of its own, which only the node with that id answers.
+func (n *Node) probe(ctx context.Context, id, url string) error {
+	c, err := n.dial(id, url)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	_, err = c.Stats(ctx)
+	return err
+}
+
+func (n *Node) clientOf(m Member) (c *client.Client, err error) {
+	p, key := &n.peers, peerKey{m.number, m.URL}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if c = p.clients[key]; p.closed {
+		return nil, blockd.ErrClosed
+	} else if c == nil {
+		if c, err = n.dial(m.id, m.URL); err == nil {
+			p.clients[key] = c
+		}
+	}
+	return c, err
+}
+
+func (n *Node) isSelf(m Member) bool { return m.number == n.number.Load() }
+
+// storeOf returns a member's own store. Calls on it must be [backend.Inside].
+func (n *Node) storeOf(m Member) (blockapi.Store, error) {
+	if n.isSelf(m) {
+		return n.store, nil
+	}
+	return n.clientOf(m)
+}
+
+func (p *peers) forgetAllBut(r *roster) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for key, c := range p.clients {
+		if m := r.byNumber[key.number]; m == nil || m.Live && m.URL != key.url {
+			c.Close()
+			delete(p.clients, key)
+		}
+	}
+}
+
+func (p *peers) closeAll() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, c := range p.clients {
+		c.Close()
+	}
+	p.closed = true
+}
+
+// atNode names a member in its error. To a caller of this node, a store that has
+// closed or refused us is one that cannot be reached.
+func atNode(m Member, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, blockd.ErrClosed), errors.Is(err, blockd.ErrDenied):
+		return fmt.Errorf("node %s: %w: %s", m.Name, blockd.ErrUnavailable, err.Error())
+	}
+	return fmt.Errorf("node %s: %w", m.Name, err)
+}
