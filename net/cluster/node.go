@@ -33,15 +33,15 @@ type Node struct {
 	log     *slog.Logger // throttled
 	etcd    *etcd
 
-	identity identity // fixed once it has joined; these two follow its fields
-	beats    atomic.Int64
-	adopted  atomic.Bool
-	number   atomic.Int64 // stands for the node in entries
-	session  atomic.Pointer[session]
-	flights  flights
-	roster   atomic.Pointer[roster]
-	peers    peers
-	buffered atomic.Int64 // bytes that transfers hold
+	identity    identity // fixed once it has joined; these two follow its fields
+	beats       atomic.Int64
+	adopted     atomic.Bool
+	number      atomic.Int64 // stands for the node in entries
+	session     atomic.Pointer[session]
+	generations generations
+	roster      atomic.Pointer[roster]
+	peers       peers
+	buffered    atomic.Int64 // bytes that transfers hold
 
 	lookups batcher[*lookup]
 	changes batcher[*change]

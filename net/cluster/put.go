@@ -71,7 +71,7 @@ func (n *Node) beginPut(ctx context.Context, id string, o backend.PutOptions, wh
 			return nil, tooFewNodes(p.copies, len(p.untried))
 		}
 	}
-	p.entry.generation = n.flights.begin()
+	p.entry.generation = n.generations.begin()
 	p.replica = p.entry.replicaID()
 	return p, nil
 }
@@ -203,7 +203,7 @@ func (p *put) end() {
 	if !p.published {
 		p.janitor.remove(p.ctx, p.entry)
 	}
-	p.flights.end(p.entry.generation)
+	p.generations.end(p.entry.generation)
 }
 
 // Sync returns when all puts and deletes that returned before it would survive a

@@ -4,9 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -68,7 +65,7 @@ func (n *Node) register(ctx context.Context) error {
 			s.fence.Store(reply.Header.Revision)
 			n.beats.Add(1)
 			n.number.Store(node.CreateRevision)
-			n.flights.restart(s.number)
+			n.generations.restart(s.number)
 			n.session.Store(s)
 			n.reconcileBell.ring()
 			n.options.Logger.Info("joined", "cluster", n.options.Cluster, "node", name, "url", n.options.Advertise)
@@ -111,13 +108,13 @@ func (n *Node) beat(last *heartbeat) error {
 	e, s, name := n.etcd, n.session.Load(), n.identity.Name
 	ctx, cancel := context.WithTimeout(n.life, etcdTimeout)
 	defer cancel()
-	if _, err := e.KeepAliveOnce(ctx, s.lease); errors.Is(err, rpctypes.ErrLeaseNotFound) || n.flights.exhausted() {
+	if _, err := e.KeepAliveOnce(ctx, s.lease); errors.Is(err, rpctypes.ErrLeaseNotFound) || n.generations.exhausted() {
 		return errSessionOver
 	} else if err != nil {
 		return unavailable(err)
 	}
 	stats := n.store.Stats()
-	now := heartbeat{n.describe(s, n.flights.floor()), stats.Puts + stats.Deletes}
+	now := heartbeat{n.describe(s, n.generations.floor()), stats.Puts + stats.Deletes}
 	if now.record.Floor != last.record.Floor { // it must not pass a commit that could still land
 		if _, err := n.commit(ctx, new(change)); err != nil {
 			return err
@@ -165,47 +162,4 @@ func (n *Node) leave() {
 	if err := n.saveIdentity(context.Background()); err != nil {
 		n.log.Warn("cannot save the node's identity", "error", err)
 	}
-}
-
-// countBits is the part of a generation that counts a session's puts.
-const countBits = 36
-
-// flights hands out generations, and knows which of their puts have not ended.
-type flights struct {
-	mu   sync.Mutex
-	next uint64
-	open map[uint64]bool
-}
-
-func (f *flights) restart(session uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.next, f.open = session<<countBits, map[uint64]bool{}
-}
-
-// exhausted is true long before the count runs over.
-func (f *flights) exhausted() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.next>>(countBits-1)&1 == 1
-}
-
-func (f *flights) begin() uint64 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.open[f.next] = true
-	f.next++
-	return f.next - 1
-}
-
-func (f *flights) end(generation uint64) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	delete(f.open, generation)
-}
-
-func (f *flights) floor() uint64 {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return slices.Min(slices.AppendSeq([]uint64{f.next}, maps.Keys(f.open)))
 }
