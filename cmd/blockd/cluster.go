@@ -32,7 +32,7 @@ type clusterFlags struct {
 func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Options, err error) {
 	o = cluster.Options{
 		Etcd: f.Etcd, Cluster: f.Cluster, Node: f.Node, Zone: f.Zone, Advertise: f.Advertise, Replicas: *cmp.Or(f.Replicas, new(1)),
-		Lease: time.Duration(f.Lease), RepairRate: int64(f.RepairRate), EtcdUser: f.EtcdUser, KeepHistory: f.EtcdKeepHistory,
+		Lease: time.Duration(f.Lease), RepairRate: int64(f.RepairRate), EtcdUser: f.EtcdUser, EtcdKeepHistory: f.EtcdKeepHistory,
 	}
 	switch {
 	case o.Replicas < 1:

@@ -177,7 +177,7 @@ func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.
 // keepCompacting has the leader drop etcd's history once it is a period old.
 func (n *Node) keepCompacting() {
 	var older int64
-	for !n.options.KeepHistory && n.pause(4*n.options.Lease, nil) {
+	for !n.options.EtcdKeepHistory && n.pause(4*n.options.Lease, nil) {
 		if !n.leads() {
 			continue
 		}

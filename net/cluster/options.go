@@ -23,6 +23,8 @@ type Options struct {
 	Etcd                   []string
 	EtcdTLS                *tls.Config
 	EtcdUser, EtcdPassword string
+	// EtcdKeepHistory leaves it to others to compact etcd's history.
+	EtcdKeepHistory bool
 
 	// Cluster tells apart clusters that share an etcd. Empty means "default".
 	Cluster string
@@ -56,8 +58,6 @@ type Options struct {
 	// RepairRate bounds the bytes a second that repair copies while this node leads
 	// it. Zero means 200 MiB.
 	RepairRate int64
-	// KeepHistory leaves it to others to compact etcd's history.
-	KeepHistory bool
 	// Logger is told of changes of membership and of failures. Nil discards.
 	Logger *slog.Logger
 }
