@@ -15,6 +15,7 @@ import (
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/net/client"
+	"github.com/blockd/blockd/net/internal/keylock"
 	"github.com/blockd/blockd/net/internal/peer"
 	"github.com/blockd/blockd/net/server"
 )
@@ -48,7 +49,7 @@ type Node struct {
 	doubt   atomic.Bool // a commit has gone unanswered, and the fence has yet to move
 	recent  recent
 
-	settling     keyedLock
+	settling     keylock.Set // for adding or dropping this node's replica of an id
 	janitor      janitor
 	losses       chan loss
 	repairWanted atomic.Bool // the next heartbeat is to tell the leader

@@ -3,10 +3,8 @@ package cluster
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"iter"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -107,20 +105,9 @@ func (n *Node) differences(ctx context.Context) iter.Seq2[difference, error] {
 	}
 }
 
-// A keyedLock lets one goroutine at a time add or drop this node's replica of an id.
-type keyedLock [256]sync.Mutex
-
-var lockSeed = maphash.MakeSeed()
-
-func (l *keyedLock) lock(id string) (unlock func()) {
-	mu := &l[maphash.String(lockSeed, id)%uint64(len(l))]
-	mu.Lock()
-	return mu.Unlock
-}
-
 // drop deletes a replica that is not listed, unless its put may yet be committed.
 func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
-	defer n.settling.lock(replica.id)()
+	defer n.settling.Lock(replica.id)()
 	e, err := n.commit(ctx, &change{request: request{id: replica.id}})
 	if current := e.generation == replica.generation; err != nil || current && slices.Contains(e.holders, n.number.Load()) || !current && !putEnded {
 		return false, err
@@ -134,7 +121,7 @@ func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, er
 // disown takes this node off an entry whose replica it lacks. One that was evicted
 // is not to be made again.
 func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (disowned bool, err error) {
-	defer n.settling.lock(replica.id)()
+	defer n.settling.Lock(replica.id)()
 	self := n.number.Load()
 	e, err := n.update(ctx, replica.id, func(e entry) (entry, bool) {
 		_, err := n.store.Stat(ctx, e.replicaID())
@@ -154,7 +141,7 @@ func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (dis
 
 // pull makes this node a holder of an id, by copying it from the given ones.
 func (n *Node) pull(ctx context.Context, id string, order func(entry) []Member) error {
-	defer n.settling.lock(id)()
+	defer n.settling.Lock(id)()
 	self := n.number.Load()
 	e, err := n.look(ctx, id)
 	if err != nil || !e.visible() || slices.Contains(e.holders, self) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/net/internal/keylock"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 	"github.com/blockd/blockd/net/spark/internal/protocol"
 )
@@ -63,7 +64,7 @@ type registry struct {
 
 	// changing orders the changes of one executor, in the store and in memory
 	// together. Those of others go on meanwhile, and share its sync.
-	changing keyedLock
+	changing keylock.Set
 
 	mu        sync.RWMutex // never held across I/O
 	apps      map[string]*app
@@ -127,7 +128,7 @@ func (r *registry) add(ctx context.Context, rec record) error {
 		return err
 	}
 	id := recordID(e.app, e.ID)
-	defer r.changing.lock(id)()
+	defer r.changing.Lock(id)()
 	if !r.charge(e.cost) {
 		return fmt.Errorf("registrations have filled their %d bytes: remove applications that have ended", r.limit)
 	}
@@ -169,7 +170,7 @@ func (r *registry) publish(e *executor) {
 // forget removes e, unless its executor has registered again.
 func (r *registry) forget(ctx context.Context, e *executor) error {
 	id := recordID(e.app, e.ID)
-	defer r.changing.lock(id)()
+	defer r.changing.Lock(id)()
 	r.mu.RLock()
 	a := r.apps[e.app]
 	current := a != nil && a.executors[e.ID] == e
@@ -232,21 +233,4 @@ func (r *registry) size() (apps, executors int64) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()
 	return int64(len(r.apps)), int64(r.executors)
-}
-
-// A keyedLock is a mutex for each string.
-type keyedLock struct{ held sync.Map }
-
-func (k *keyedLock) lock(key string) (unlock func()) {
-	released := make(chan struct{})
-	for {
-		other, taken := k.held.LoadOrStore(key, released)
-		if !taken {
-			return func() {
-				k.held.Delete(key)
-				close(released)
-			}
-		}
-		<-other.(chan struct{})
-	}
 }
