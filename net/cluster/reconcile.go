@@ -181,7 +181,9 @@ func (n *Node) keepReporting() {
 		for {
 			select {
 			case l := <-n.losses:
-				yield(0, l)
+				if !yield(0, l) {
+					return
+				}
 			case <-n.Done():
 				return
 			}
