@@ -1,0 +1,36 @@
+package cluster
+
+import (
+	"bytes"
+	"encoding/hex"
+	"os"
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/blocktest"
+)
+
+// Entries outlive releases, so the one in the specification is a promise.
+func TestTheDocumentedEntry(t *testing.T) {
+	const vector = "01 02 00 02 0807060504030201 858080808002 8020 00 02 03 07"
+	spec, err := os.ReadFile("../../docs/format.md")
+	if blocktest.Must(t, err); !bytes.Contains(spec, []byte(vector)) {
+		t.Error("the specification lacks the vector")
+	}
+	encoded, err := hex.DecodeString(strings.ReplaceAll(vector, " ", ""))
+	blocktest.Must(t, err)
+	want := entry{
+		id: "a", generation: 1<<countBits | 5, checksum: 0x0102030405060708, size: 4096,
+		level: blockd.DiskOnly, want: 2, holders: []int64{3, 7},
+	}
+	if got, err := decodeEntry("a", encoded); err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.encode(), encoded) {
+		t.Errorf("decoded %+v, %v; encoded %x", got, err, want.encode())
+	}
+	for n := range encoded {
+		if got, err := decodeEntry("a", encoded[:n]); err == nil {
+			t.Errorf("its first %d bytes pass for %+v", n, got)
+		}
+	}
+}
