@@ -141,7 +141,8 @@ func (n *Node) SetDraining(ctx context.Context, node string, draining bool) erro
 }
 
 // RemoveNode ends a node's membership for good, and frees its name. If it runs, it
-// stops. Without force, it must have no block that no other member has.
+// stops. Without force, it must be draining or down, and have no block that no other
+// member has.
 func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 	_, m, err := n.member(ctx, node)
 	if err != nil {
@@ -150,8 +151,10 @@ func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 	if !force {
 		if h, err := n.Holdings(ctx, node); err != nil {
 			return err
-		} else if h.Sole > 0 || m.accepts() {
-			return failed("remove", node, fmt.Errorf("%w: it is not drained, and %d blocks are on no other member", blockd.ErrInvalidOption, h.Sole))
+		} else if h.Sole > 0 {
+			return failed("remove", node, fmt.Errorf("%w: %d blocks are on no other member: drain it first", blockd.ErrInvalidOption, h.Sole))
+		} else if m.accepts() {
+			return failed("remove", node, fmt.Errorf("%w: it still takes replicas: drain it first", blockd.ErrInvalidOption))
 		}
 	}
 	var ops []clientv3.Op
