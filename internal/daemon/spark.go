@@ -3,7 +3,6 @@ package daemon
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
@@ -72,9 +71,7 @@ func sparkExtension(service *spark.Service) server.Extension {
 		}},
 		{Method: http.MethodDelete, Path: "/apps/", Serve: func(ctx context.Context, id string) (json.RawMessage, error) {
 			app, err := service.RemoveApp(ctx, id)
-			if errors.Is(err, spark.ErrUnknownApp) {
-				return nil, notFound{err}
-			} else if err != nil {
+			if err != nil {
 				return nil, err
 			}
 			return json.Marshal(app)
@@ -87,7 +84,7 @@ func sparkExtension(service *spark.Service) server.Extension {
 	}
 	for i := range e.Routes {
 		e.Routes[i].Serve = func(context.Context, string) (json.RawMessage, error) {
-			return nil, notFound{errors.New("the daemon runs no shuffle service: start it with --spark-listen")}
+			return nil, noService{}
 		}
 	}
 	return e
@@ -105,7 +102,10 @@ func measureSpark(f figures.Sheet, s spark.Stats) {
 	}
 }
 
-// notFound gives an error the status 404.
-type notFound struct{ error }
+// noService is an error with the status 404.
+type noService struct{}
 
-func (notFound) Unwrap() error { return blockd.ErrNotFound }
+func (noService) Unwrap() error { return blockd.ErrNotFound }
+func (noService) Error() string {
+	return "the daemon runs no shuffle service: start it with --spark-listen"
+}

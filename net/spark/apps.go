@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
-// ErrUnknownApp means that no executor of an application is registered.
-var ErrUnknownApp = errors.New("no such Spark application")
+type noSuchApp struct{}
+
+func (noSuchApp) Error() string { return "no such Spark application" }
+func (noSuchApp) Unwrap() error { return blockd.ErrNotFound }
 
 // An App is an application that has executors registered.
 type App struct {
@@ -46,7 +49,8 @@ func (s *Service) Apps(ctx context.Context) ([]App, error) {
 
 // RemoveApp deletes an application's shuffle files and cached blocks, forgets
 // its executors, and returns what it removed. Other files and all directories
-// stay. After an error the application is still listed.
+// stay. It fails with [blockd.ErrNotFound] if no executor of the application is
+// registered. After any other error the application is still listed.
 //
 // An executor never registers twice, so an application that is still running
 // will fail.
@@ -54,7 +58,7 @@ func (s *Service) RemoveApp(ctx context.Context, id string) (App, error) {
 	a, executors, err := s.scan(ctx, id, s.files.Clear)
 	s.counts.removed.Add(a.Files)
 	if len(executors) == 0 {
-		err = ErrUnknownApp
+		err = noSuchApp{}
 	}
 	for i := 0; err == nil && i < len(executors); i++ {
 		err = s.registry.forget(ctx, executors[i])

@@ -60,7 +60,7 @@ func TestRacingRegistrationsAgreeWithTheStore(t *testing.T) {
 		racers.Go(func() {
 			for range 5 {
 				_, err := f.RemoveApp(t.Context(), "app")
-				if err := errors.Join(err, errorOf(c.Call(e.Register()))); err != nil && err.Error() != `remove "app": `+ErrUnknownApp.Error() {
+				if err := errors.Join(err, errorOf(c.Call(e.Register()))); err != nil && err.Error() != `remove "app": `+(noSuchApp{}).Error() {
 					t.Error(err)
 				}
 			}
@@ -107,7 +107,7 @@ func TestRemoveApp(t *testing.T) {
 	if exists(one.Path("rdd_2_0")) || exists(two.Path("shuffle_0_6_0.data")) || !exists(one.Path("broadcast_0")) {
 		t.Error("the wrong files are left")
 	}
-	if _, err := f.RemoveApp(t.Context(), "a"); !errors.Is(err, ErrUnknownApp) {
+	if _, err := f.RemoveApp(t.Context(), "a"); !errors.Is(err, blockd.ErrNotFound) {
 		t.Errorf("a second removal gave %v", err)
 	}
 	f = f.restart()
