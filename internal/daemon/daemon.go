@@ -67,6 +67,7 @@ func Run(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
+	backend.Of(store).Heap.Disable() // a daemon keeps no Go values
 	err = c.Spark.beside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
 		if c.Server.Extensions = []server.Extension{extension}; len(c.Cluster.Etcd) > 0 {
 			return c.serveAsNode(ctx, l, store)

@@ -101,6 +101,11 @@ func (p *Pool) SetLimit(ctx context.Context, limit, region int64) error {
 	return p.Account.SetLimit(ctx, limit, region)
 }
 
+// Disable leaves an unused pool with no budget, which no option can ask for.
+func (p *Pool) Disable() {
+	_ = p.SetLimit(context.Background(), 0, 0) // there is nothing to evict
+}
+
 // MaxCost is the cost of the largest value that is worth the evictions it causes.
 func (p *Pool) MaxCost() int64 { return p.limit.Load() / 2 }
 
