@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"reflect"
 	"time"
 
 	"github.com/blockd/blockd/internal/cli"
@@ -37,7 +38,7 @@ func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Optio
 	switch {
 	case o.Replicas < 1:
 		return o, usageError("--replicas must be 1 or more")
-	case f.Etcd == nil && (o.Replicas > 1 || f.Cluster+f.Node+f.Zone+f.Advertise != "" || f.Lease != 0 || f.RepairRate != 0 || f.ClusterSecretFile != ""):
+	case f.Etcd == nil && (o.Replicas > 1 || !reflect.DeepEqual(*f, clusterFlags{Replicas: f.Replicas})):
 		return o, usageError("--replicas and the other flags of a cluster need --etcd")
 	case f.Lease != 0 && o.Lease < time.Second:
 		return o, usageError("--lease must be a second or more")

@@ -3,6 +3,8 @@ package main
 import (
 	"time"
 
+	"github.com/willabides/kongplete"
+
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/cli"
 	"github.com/blockd/blockd/internal/config"
@@ -140,12 +142,13 @@ func (c *putCmd) Run(in invocation) error {
 	if c.IfAbsent {
 		options = append(options, blockd.IfAbsent())
 	}
-	put := c.console(in).Put
-	if c.Recursive {
-		put = c.console(in).PutTree
-	}
 	target.Create = true
-	return target.With(in.ctx, in.log, func(s cli.Store) error { return put(in.ctx, s, c.ID, c.File, options...) })
+	return target.With(in.ctx, in.log, func(s cli.Store) error {
+		if c.Recursive {
+			return c.console(in).PutTree(in.ctx, s, c.ID, c.File, target.OwnDirs(in.ctx, s), options...)
+		}
+		return c.console(in).Put(in.ctx, s, c.ID, c.File, options...)
+	})
 }
 
 type getCmd struct {
@@ -162,13 +165,15 @@ func (*getCmd) Help() string {
 }
 
 func (c *getCmd) Run(in invocation) error {
+	var options []blockd.ReadOption
+	if c.Stale {
+		options = append(options, blockd.Stale())
+	}
 	return c.with(in, func(out cli.Console, s cli.Store) error {
 		if c.Recursive {
-			return out.GetTree(in.ctx, s, c.ID, c.File)
-		} else if c.Stale {
-			return out.Get(in.ctx, s, c.ID, c.File, blockd.Stale())
+			return out.GetTree(in.ctx, s, c.ID, c.File, options...)
 		}
-		return out.Get(in.ctx, s, c.ID, c.File)
+		return out.Get(in.ctx, s, c.ID, c.File, options...)
 	})
 }
 
@@ -218,6 +223,19 @@ func (c *checkCmd) Run(in invocation) error {
 		return err
 	}
 	return c.console(in).Check(in.ctx, dir, options)
+}
+
+// completionCmd hides the library's command, whose --uninstall does nothing.
+type completionCmd struct{}
+
+func (completionCmd) Help() string {
+	return `Example:
+
+	eval "$(blockd completion)"`
+}
+
+func (completionCmd) Run(in invocation) error {
+	return new(kongplete.InstallCompletions).BeforeApply(in.parsed)
 }
 
 type versionCmd struct{ outputFlags }

@@ -123,7 +123,7 @@ func TestCommandsOnBlocks(t *testing.T) {
 		u.fails(1, "not found", "rm", "b")
 		u.fails(2, "empty", "rm", "-r", "")
 		u.prints(`{"deleted":2}`+"\n", "rm", "-r", "a/", "--json")
-		if stats := decode[blockd.Stats](t, u.ok("", "status", "--json")); stats.Blocks != 0 || stats.MemoryLimit == 0 {
+		if stats := decode[blockd.Stats](t, u.ok("", "status", "--json")); stats.Blocks != 0 || stats.MemoryLimit == 0 || stats.Heap.Limit != 0 {
 			t.Errorf("status gave %+v", stats)
 		}
 	})
@@ -148,6 +148,26 @@ func TestCommandsOnTrees(t *testing.T) {
 	})
 }
 
+func TestATreeLeavesOutTheStoresOwnDirectory(t *testing.T) {
+	from := t.TempDir()
+	dir := filepath.Join(from, "data")
+	writeFile(t, filepath.Join(from, "file"), "content")
+	check := func(u user) {
+		t.Helper()
+		if r := u.ok("", "put", "-r", "p/", from); !strings.Contains(r.Stderr, `skipped "data": it is the store's own directory`) {
+			t.Errorf("put -r printed %+v", r)
+		}
+		u.ok("", "put", "-r", "q/", dir)
+		u.prints("p/file\n", "ls")
+	}
+	check(as(t, "--dir", dir))
+	check(as(t, "--server", daemontest.Start(t, daemontest.Serve(t, dir, "--memory", "16m")).URL))
+}
+
+func TestAShellIsOfferedFlags(t *testing.T) {
+	user{t: t, env: []string{"COMP_LINE=blockd serve --sync"}}.prints("--sync-every\n")
+}
+
 func TestBadInputGetsOneLine(t *testing.T) {
 	served, spare := t.TempDir(), filepath.Join(t.TempDir(), "spare")
 	d := daemontest.Start(t, daemontest.Serve(t, served, "--memory", "16m"))
@@ -156,6 +176,8 @@ func TestBadInputGetsOneLine(t *testing.T) {
 	serve := as(t, "--listen", "127.0.0.1:0", "--dir", spare)
 	serve.fails(2, `"lots" is not a size`, "serve", "--memory", "lots")
 	serve.fails(2, "needs a unit", "serve", "--memory", "512")
+	serve.fails(2, `"-1g" is negative`, "serve", "--memory", "-1g")
+	serve.fails(2, "need --etcd", "serve", "--etcd-user", "me")
 	serve.fails(2, "gzip", "serve", "--compress", "gzip")
 	serve.fails(2, "neither first nor always", "serve", "--verify", "never")
 	serve.fails(2, "--memroy", "serve", "--memroy", "1g")
@@ -169,6 +191,9 @@ func TestBadInputGetsOneLine(t *testing.T) {
 	remote.fails(2, "control character", "put", "a\nb")
 	remote.fails(2, "tape", "put", "a", "--level", "tape")
 	remote.fails(2, "invalid option", "put", "a", "--ttl", "0")
+	remote.fails(2, `"-1s" is negative`, "put", "a", "--ttl", "-1s")
+	remote.fails(2, `"-1s" is negative`, "put", "a", "--ttl=-1s")
+	remote.fails(2, "expected duration", "put", "a", "--ttl")
 	remote.fails(2, "directory", "put", "-r", "a")
 	remote.fails(2, "not both", "ls", "--dir", spare)
 	as(t, "--dir", spare).fails(2, "needs a daemon", "put", "a", "--level", "memory")

@@ -66,7 +66,7 @@ func (c *rekeyCmd) Run(in invocation) error {
 		return err
 	} else if options.Key == nil {
 		return usageError("rekey needs the present key in --key-file")
-	} else if err := cli.HoldStore(c.Dir); err != nil {
+	} else if err := cli.RequireStore(c.Dir); err != nil {
 		return err
 	}
 	newKey, err := c.NewKeyFile.Key(in.log)

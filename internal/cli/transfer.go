@@ -63,16 +63,16 @@ func (c Console) Get(ctx context.Context, store Store, id, name string, options 
 	return c.print(copied{id, block.Size(), block.Info().Version}, "")
 }
 
-// PutTree stores the files below dir.
-func (c Console) PutTree(ctx context.Context, store Store, prefix, dir string, options ...blockd.PutOption) error {
+// PutTree stores the files below dir, but for those in the store's own directories.
+func (c Console) PutTree(ctx context.Context, store Store, prefix, dir string, own []string, options ...blockd.PutOption) error {
 	p := &progress{Console: c}
-	return p.finish(tree.Put(ctx, store, prefix, dir, p, options...))
+	return p.finish(tree.Put(ctx, store, prefix, dir, own, p, options...))
 }
 
 // GetTree writes the blocks under prefix to files below dir.
-func (c Console) GetTree(ctx context.Context, store Store, prefix, dir string) error {
+func (c Console) GetTree(ctx context.Context, store Store, prefix, dir string, options ...blockd.ReadOption) error {
 	p := &progress{Console: c}
-	return p.finish(tree.Get(ctx, store, prefix, dir, p))
+	return p.finish(tree.Get(ctx, store, prefix, dir, p, options...))
 }
 
 // progress is a tree.Watcher that names what is skipped and, on a terminal,

@@ -1,11 +1,13 @@
 package config
 
 import (
+	"encoding"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -43,8 +45,28 @@ func (s *Size) UnmarshalText(text []byte) error {
 	return nil
 }
 
+// Decode implements kong.MapperValue.
+func (s *Size) Decode(ctx *kong.DecodeContext) error { return decodeAmount(ctx, "size", s) }
+
+var negative = regexp.MustCompile(`^\s*-[0-9.]`)
+
+// decodeAmount names what is wrong with "--ttl -1s", in which kong would see two flags.
+func decodeAmount(ctx *kong.DecodeContext, what string, into encoding.TextUnmarshaler) error {
+	if next := ctx.Scan.Peek().String(); negative.MatchString(next) {
+		return fmt.Errorf("%s %q is negative", what, next)
+	}
+	token, err := ctx.Scan.PopValue(what)
+	if err != nil {
+		return err
+	}
+	return into.UnmarshalText([]byte(token.String()))
+}
+
 // A Duration is a Go duration that is not negative.
 type Duration time.Duration
+
+// Decode implements kong.MapperValue.
+func (d *Duration) Decode(ctx *kong.DecodeContext) error { return decodeAmount(ctx, "duration", d) }
 
 // UnmarshalText parses a duration in any letter case, with or without spaces.
 func (d *Duration) UnmarshalText(text []byte) error {

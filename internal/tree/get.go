@@ -19,7 +19,7 @@ import (
 // Get writes the blocks under prefix to files below dir, which it creates. No
 // id and no link in dir can lead it outside, and a file appears under its name
 // only when complete.
-func Get(ctx context.Context, store blockapi.Store, prefix, dir string, watcher Watcher) (Summary, error) {
+func Get(ctx context.Context, store blockapi.Store, prefix, dir string, watcher Watcher, options ...blockd.ReadOption) (Summary, error) {
 	t := &transfer{watcher: watcher}
 	if err := t.planGet(ctx, store, prefix); err != nil {
 		return t.summary, err
@@ -34,7 +34,7 @@ func Get(ctx context.Context, store blockapi.Store, prefix, dir string, watcher 
 	defer root.Close()
 
 	return t.run(ctx, func(ctx context.Context, j job, advance func(int64)) (int64, error) {
-		block, err := store.Get(ctx, j.id)
+		block, err := store.Get(ctx, j.id, options...)
 		if err != nil {
 			return 0, err
 		}

@@ -13,9 +13,9 @@ import (
 	"github.com/blockd/blockd/internal/blockapi"
 )
 
-// Put stores the regular files below dir. It follows no link below dir, and
-// leaves out a file whose id is taken if the options include IfAbsent.
-func Put(ctx context.Context, store blockapi.Store, prefix, dir string, watcher Watcher, options ...blockd.PutOption) (Summary, error) {
+// Put stores the regular files below dir. It follows no link below dir. It leaves out
+// the store's own directories and, with IfAbsent, a file whose id is taken.
+func Put(ctx context.Context, store blockapi.Store, prefix, dir string, own []string, watcher Watcher, options ...blockd.PutOption) (Summary, error) {
 	if prefix != "" {
 		if err := blockd.CheckID(prefix); err != nil {
 			return Summary{}, err
@@ -31,6 +31,9 @@ func Put(ctx context.Context, store blockapi.Store, prefix, dir string, watcher 
 	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
 			err = t.planPut(prefix+name, name, entry)
+		} else if err == nil && isAmong(entry, own) {
+			t.skip(name, errOwnDir)
+			return fs.SkipDir
 		}
 		if err != nil {
 			t.skip(name, err)
@@ -48,6 +51,16 @@ func Put(ctx context.Context, store blockapi.Store, prefix, dir string, watcher 
 		}
 		defer f.Close()
 		return putFile(ctx, store, j.id, f, advance, options)
+	})
+}
+
+var errOwnDir = errors.New("it is the store's own directory")
+
+func isAmong(entry fs.DirEntry, dirs []string) bool {
+	info, err := entry.Info()
+	return err == nil && slices.ContainsFunc(dirs, func(dir string) bool {
+		other, err := os.Stat(dir)
+		return err == nil && os.SameFile(info, other)
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blocktest"
 	"github.com/blockd/blockd/internal/tree"
 )
@@ -80,7 +81,7 @@ func TestRoundTripSkipsWhatIsNoFile(t *testing.T) {
 	must(t, syscall.Mkfifo(filepath.Join(from, "pipe"), 0o600))
 
 	var w watcher
-	summary, err := tree.Put(t.Context(), store, "p/", from, &w)
+	summary, err := tree.Put(t.Context(), store, "p/", from, nil, &w)
 	if want := (tree.Summary{Files: len(files), Bytes: w.planned, Skipped: 3}); err != nil || summary != want {
 		t.Errorf("put: %+v, %v; want %+v", summary, err, want)
 	}
@@ -99,14 +100,14 @@ func TestPutGoesOnPastFilesThatItCannotStore(t *testing.T) {
 	must(t, store.Put(t.Context(), "kept", []byte("old")))
 	var w watcher
 	from := write(t, map[string]string{"line\nbreak": "x", "kept": "new", "z": "new"})
-	summary, err := tree.Put(t.Context(), store, "", from, &w, blockd.IfAbsent())
+	summary, err := tree.Put(t.Context(), store, "", from, nil, &w, blockd.IfAbsent())
 	if want := (tree.Summary{Files: 1, Bytes: 3, Skipped: 1, Failed: 1}); err == nil || summary != want {
 		t.Errorf("%+v, %v; want %+v and an error", summary, err, want)
 	}
 	w.want(t, "kept", "line\nbreak")
 
 	must(t, store.Close())
-	if _, err := tree.Put(t.Context(), store, "", from, &w); !errors.Is(err, blockd.ErrClosed) {
+	if _, err := tree.Put(t.Context(), store, "", from, nil, &w); !errors.Is(err, blockd.ErrClosed) {
 		t.Errorf("with a closed store: %v", err)
 	}
 }
@@ -158,4 +159,22 @@ func TestPutFileGivesUpOnASilentPipe(t *testing.T) {
 	if _, err := tree.PutFile(ctx, store, "a", r); !errors.Is(err, context.DeadlineExceeded) || store.Stats().Blocks != 0 {
 		t.Errorf("%v, with %d blocks", err, store.Stats().Blocks)
 	}
+}
+
+// staleOnly is a store whose other reads fail.
+type staleOnly struct{ *blockd.Store }
+
+func (s staleOnly) Get(ctx context.Context, id string, options ...blockd.ReadOption) (*blockd.Block, error) {
+	if !backend.Apply(options).Stale {
+		return nil, blockd.ErrUnavailable
+	}
+	return s.Store.Get(ctx, id)
+}
+
+func TestGetPassesOnItsOptions(t *testing.T) {
+	store, to := open(t, t.TempDir()), t.TempDir()
+	must(t, store.Put(t.Context(), "a", []byte("old")))
+	_, err := tree.Get(t.Context(), staleOnly{store}, "", to, new(watcher), blockd.Stale())
+	must(t, err)
+	wantFiles(t, to, map[string]string{"a": "old"})
 }
