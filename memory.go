@@ -179,7 +179,7 @@ func (p *patience) upTo(ctx context.Context, limit time.Duration) bool {
 // blocks or tasks hold more than the new limit, the error wraps [ErrNoMemory]. The
 // limit is in force even then: nothing is granted until use has fallen below it.
 func (s *Store) SetMemory(ctx context.Context, limit int64) error {
-	return s.resize(ctx, limit, func() error {
+	return s.resize(ctx, "Memory", limit, func() error {
 		s.limit.Store(limit)
 		s.policy.SetBudget(limit)
 		s.arena.SetLimit(arenaLimit(limit))
@@ -197,10 +197,10 @@ func (s *Store) SetMemory(ctx context.Context, limit int64) error {
 
 // SetHeapMemory is [Store.SetMemory] for Options.HeapMemory.
 func (s *Store) SetHeapMemory(ctx context.Context, limit int64) error {
-	return s.resize(ctx, limit, func() error { return s.heap.SetLimit(ctx, limit, storageRegion(limit)) })
+	return s.resize(ctx, "HeapMemory", limit, func() error { return s.heap.SetLimit(ctx, limit, storageRegion(limit)) })
 }
 
-func (s *Store) resize(ctx context.Context, limit int64, apply func() error) error {
+func (s *Store) resize(ctx context.Context, option string, limit int64, apply func() error) error {
 	err := s.admit(ctx)
 	if limit <= 0 || limit > maxMemory {
 		err = fmt.Errorf("%w: it must be 1 to %d", ErrInvalidOption, int64(maxMemory))
@@ -213,7 +213,7 @@ func (s *Store) resize(ctx context.Context, limit int64, apply func() error) err
 		s.resizing.Release(1)
 	}
 	if err != nil {
-		return fmt.Errorf("set the memory limit to %d bytes: %w", limit, s.explain(err))
+		return fmt.Errorf("set %s to %d bytes: %w", option, limit, s.explain(err))
 	}
 	return nil
 }

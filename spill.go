@@ -53,7 +53,7 @@ func (sp *spiller) init() {
 func (s *Store) headroom() int64 { return min(s.limit.Load()/64, 8<<20) }
 
 func (s *Store) shouldSpill() bool {
-	return s.account.Free() < s.headroom()/2 && s.unsaved.bytes.Load() > 0
+	return s.account.Available() < s.headroom()/2 && s.unsaved.bytes.Load() > 0
 }
 
 // spillAhead wakes the background when half of the headroom is gone.

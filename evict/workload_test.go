@@ -169,6 +169,18 @@ func TestFutileReloadsAreRare(t *testing.T) {
 	}
 }
 
+func TestReloadsKeepPaceWithNewBlocks(t *testing.T) {
+	rng := rand.New(rand.NewPCG(7, 8))
+	c := newCache(t, 1000, true)
+	random := func(int) int { return rng.IntN(4000) }
+	c.run(4000, inOrder)
+	c.run(20_000, random)
+	c.run(200, func(i int) int { return 4000 + i })
+	if c.run(1000, random); c.reloads < 200 || c.reloads > 240 {
+		t.Errorf("200 new blocks were followed by %d reloads", c.reloads)
+	}
+}
+
 func TestBlockReadOftenComesBack(t *testing.T) {
 	rng := rand.New(rand.NewPCG(5, 6))
 	c := newCache(t, 1000, true)

@@ -14,13 +14,16 @@ const (
 	warmRun    = 64
 	warmSample = 128
 
-	// maxPageIn is the most that is fetched of a record, or ahead of a scan.
+	// maxPageIn is the most that is fetched of a record.
 	maxPageIn = 4 << 20
+	// exactBelow is the size from which the kernel's read-ahead wastes less on
+	// neighbours than it saves by reading in large pieces.
+	exactBelow = 512 << 10
 )
 
 // pageIn fetches a mapped record that is not in the page cache. A page fault would
-// read its neighbours too, in several steps, and hold one of Go's processors all
-// the while. A system call does neither, but is too costly for every read.
+// always read its neighbours too, and hold one of Go's processors all the while.
+// A system call need do neither, but is too costly for every read.
 func (r *Record) pageIn(ctx context.Context) error {
 	d := r.s.disk
 	warm := d.warmReads.Load()
@@ -41,15 +44,12 @@ func (r *Record) pageIn(ctx context.Context) error {
 	}
 	d.warmReads.Store(0)
 
-	ahead := to
-	if step > 0 && step <= 2*(to-from) { // a scan
-		ahead = min(from+maxPageIn, int64(len(r.mem)))
-	}
 	if err := d.files.calls.take(ctx); err != nil {
 		return err
 	}
 	defer d.files.calls.give()
-	vfs.PageIn(r.mem[from:ahead], int(to-from))
+	scan := step > 0 && step <= 2*(to-from)
+	vfs.PageIn(r.mem[from:to], scan || to-from >= exactBelow)
 	return nil
 }
 

@@ -2,8 +2,10 @@ package mmapdisk
 
 import (
 	"context"
+	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // A turn is a lock, or a semaphore, whose waiters can give up.
@@ -35,9 +37,17 @@ func (b bell) ring() {
 	}
 }
 
+// maxYields ends a leader's wait even if the clock stands still.
+const maxYields = 4096
+
 // A flusher lets concurrent callers share one costly call, such as an fsync.
 type flusher struct {
 	noted, flushed atomic.Uint64
+	arrived        atomic.Int64 // callers since the last call began
+
+	// These belong to the caller that leads.
+	crowd int64 // callers that the last call served, or kept waiting
+	took  time.Duration
 
 	mu      sync.Mutex
 	running chan struct{} // closed when the call in progress returns
@@ -51,7 +61,11 @@ func (f *flusher) clean() bool { return f.flushed.Load() == f.noted.Load() }
 // flush returns nil once a call of run that began after every change noted so
 // far has succeeded. Calls of run never overlap.
 func (f *flusher) flush(ctx context.Context, run func() error) error {
-	for want := f.noted.Load(); f.flushed.Load() < want; {
+	want := f.noted.Load()
+	if f.flushed.Load() < want {
+		f.arrived.Add(1)
+	}
+	for f.flushed.Load() < want {
 		f.mu.Lock()
 		running := f.running
 		if running == nil && f.flushed.Load() < want {
@@ -72,8 +86,10 @@ func (f *flusher) flush(ctx context.Context, run func() error) error {
 }
 
 func (f *flusher) lead(run func() error) error {
-	covers := f.noted.Load()
+	f.gather()
+	served, covers, start := f.arrived.Swap(0), f.noted.Load(), time.Now()
 	err := run()
+	f.crowd, f.took = served+f.arrived.Load(), time.Since(start)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err == nil {
@@ -82,4 +98,14 @@ func (f *flusher) lead(run func() error) error {
 	close(f.running)
 	f.running = nil
 	return err
+}
+
+// gather gives the callers that have just been served a moment to come back.
+// Otherwise they split into two groups that take turns, and each waits for two
+// calls. The moment is shorter than a timer can be.
+func (f *flusher) gather() {
+	patience, start := min(f.took, time.Millisecond), time.Now()
+	for i := 0; i < maxYields && f.arrived.Load() < f.crowd && time.Since(start) < patience; i++ {
+		runtime.Gosched()
+	}
 }

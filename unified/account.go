@@ -112,9 +112,9 @@ func (a *Account) ReleaseStorage(n int64) {
 	a.unlock()
 }
 
-// Free returns how many bytes are neither in use nor promised to a waiter. It
+// Available returns how many bytes are neither in use nor promised to a waiter. It
 // takes no lock.
-func (a *Account) Free() int64 { return a.free.Load() }
+func (a *Account) Available() int64 { return a.free.Load() }
 
 // SetLimit changes the limit and the storage region, and evicts storage until
 // what is in use fits. If pinned storage or tasks keep it from fitting, the

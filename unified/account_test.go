@@ -55,15 +55,15 @@ func TestFreedBytesGoToWaitersInOrder(t *testing.T) {
 		small := blocked(t, func() { wantErr(t, a.AcquireStorage(t.Context(), 10), nil) })
 		yield <- 200
 		synctest.Wait()
-		if a.TryStorage(1) || a.Free() != 0 || a.Usage().Storage != 800 {
+		if a.TryStorage(1) || a.Available() != 0 || a.Usage().Storage != 800 {
 			t.Errorf("the first waiter's bytes went elsewhere: %+v", a.Usage())
 		}
 		yield <- 100
 		large()
 		yield <- 50
 		small()
-		if free := a.Free(); free != 40 {
-			t.Errorf("Free() = %d, want 40", free)
+		if free := a.Available(); free != 40 {
+			t.Errorf("Available() = %d, want 40", free)
 		}
 	})
 }
@@ -129,8 +129,8 @@ func TestEveryWaitEnds(t *testing.T) {
 				}
 				full.ReleaseStorage(1000)
 				hog.Release(1000)
-				if full.Free() != 900 || busy.Free() != 1000 {
-					t.Errorf("free: %d and %d, want 900 and 1000", full.Free(), busy.Free())
+				if full.Available() != 900 || busy.Available() != 1000 {
+					t.Errorf("free: %d and %d, want 900 and 1000", full.Available(), busy.Available())
 				}
 				if got := full.TryStorage(1); got != (name == "cancel") {
 					t.Errorf("TryStorage(1) = %t", got)

@@ -112,7 +112,7 @@ func stress(t *testing.T, seed uint64, movingLimit bool) {
 	for drop() > 0 {
 		continue
 	}
-	if u := a.Usage(); u.Storage != 0 || u.Execution != 0 || len(u.Tasks) != 0 || a.Free() != u.Limit {
-		t.Errorf("at the end: %+v with %d free", u, a.Free())
+	if u := a.Usage(); u.Storage != 0 || u.Execution != 0 || len(u.Tasks) != 0 || a.Available() != u.Limit {
+		t.Errorf("at the end: %+v with %d free", u, a.Available())
 	}
 }

@@ -51,7 +51,7 @@ func (c *serveCmd) Run(in invocation) (err error) {
 			Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,
 			ForgetAbsentDirs: c.ForgetAbsentDirs,
 		},
-		Server: server.Options{Hosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
+		Server: server.Options{AllowHosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
 	}
 	var errs [4]error
 	d.Store.Key, errs[0] = c.key(in)

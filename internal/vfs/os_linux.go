@@ -33,9 +33,12 @@ func InMemory(m Mapping) bool {
 	return errno != 0 || !slices.ContainsFunc(status[:pages], func(b byte) bool { return b&1 == 0 })
 }
 
-// PageIn brings the first n mapped bytes, which start a page, into memory, and
-// starts on the rest. Whatever fails here is left to page faults.
-func PageIn(m Mapping, n int) {
-	_ = unix.Madvise(m, unix.MADV_WILLNEED)
-	_ = unix.Madvise(m[:n], unix.MADV_POPULATE_READ)
+// PageIn brings mapped bytes, which start a page, into memory. If readAhead is set,
+// the kernel may read what lies around them too. Whatever fails here is left to
+// page faults.
+func PageIn(m Mapping, readAhead bool) {
+	if !readAhead {
+		_ = unix.Madvise(m, unix.MADV_WILLNEED)
+	}
+	_ = unix.Madvise(m, unix.MADV_POPULATE_READ)
 }

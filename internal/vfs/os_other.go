@@ -9,5 +9,5 @@ func (f *osFile) Uncache() {}
 // InMemory reports whether mapped bytes can be read without waiting for the disk.
 func InMemory(Mapping) bool { return true }
 
-// PageIn brings the first n mapped bytes into memory, and starts on the rest.
-func PageIn(Mapping, int) {}
+// PageIn brings mapped bytes into memory.
+func PageIn(Mapping, bool) {}

@@ -106,7 +106,7 @@ func (o *Options) checkAddress() string {
 		return fmt.Sprintf("other nodes cannot call %s: give an address to advertise", u.Host)
 	}
 	o.Advertise = strings.TrimRight(u.String(), "/")
-	o.Server.Hosts = append([]string{u.Hostname()}, o.Server.Hosts...)
+	o.Server.AllowHosts = append([]string{u.Hostname()}, o.Server.AllowHosts...)
 	return ""
 }
 

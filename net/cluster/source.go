@@ -20,6 +20,8 @@ const (
 	pieceSize = 512 << 10
 	// smallPiece is what it makes do with otherwise, on the heap.
 	smallPiece = 16 << 10
+	// relayDepth is how many pieces a read through this node holds.
+	relayDepth = 4
 )
 
 // buffer returns memory for up to size bytes. Transfers can stall, so together they
@@ -138,27 +140,31 @@ func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error
 	return written + more, err
 }
 
-// relay reads each piece while it writes the one before.
+// relay keeps several pieces under way while it writes the one before.
 func (s *source) relay(w io.Writer, off, n int64) (written int64, err error) {
-	buf, free := s.node.buffer(s.ctx, min(n+1, 2*pieceSize))
+	buf, free := s.node.buffer(s.ctx, min(n, relayDepth*pieceSize))
 	defer free()
-	half := int64(len(buf) / 2)
-	if n <= int64(len(buf)) {
-		half = n
+	size := int64(len(buf))
+	if n > size {
+		size /= relayDepth
 	}
-	piece := func(at int64) []byte { return buf[at/half%2*half:][:min(half, n-at)] }
-	if err := s.ReadRange(piece(0), off); err != nil {
-		return 0, err
-	}
-	for read := make(chan error, 1); written < n && err == nil; {
-		next := written + half
-		if next < n {
-			go func() { read <- s.ReadRange(piece(next), off+next) }()
+	piece := func(at int64) []byte { return buf[at/size%relayDepth*size:][:min(size, n-at)] }
+	var reads []chan error // in order
+	defer func() {
+		for _, read := range reads {
+			<-read
 		}
-		var k int
-		k, err = w.Write(piece(written))
-		if written += int64(k); next < n {
-			err = cmp.Or(err, <-read)
+	}()
+	for asked := int64(0); written < n && err == nil; {
+		for ; asked < n && len(reads) < relayDepth; asked += size {
+			read, at := make(chan error, 1), asked
+			reads = append(reads, read)
+			go func() { read <- s.ReadRange(piece(at), off+at) }()
+		}
+		if err, reads = <-reads[0], reads[1:]; err == nil {
+			var k int
+			k, err = w.Write(piece(written))
+			written += int64(k)
 		}
 	}
 	return written, err

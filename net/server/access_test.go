@@ -207,7 +207,7 @@ func TestARemovedUserLosesOpenConnectionsBlocksAndWriters(t *testing.T) {
 }
 
 func TestAWebPageCannotUseALoopbackDaemon(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{Hosts: []string{"Cache.Test"}}})
+	s := servertest.Start(t, servertest.Config{Server: server.Options{AllowHosts: []string{"Cache.Test"}}})
 	for headers, status := range map[string]int{
 		"Host: 127.0.0.1:7070": 204, "Host: [::1]:1": 204, "Host: LOCALHOST.": 204, "Host: cache.test:80": 204,
 		"Host: localhost:1\r\nOrigin: http://localhost:1\r\nSec-Fetch-Site: same-origin": 204,

@@ -90,7 +90,7 @@ type handler struct {
 
 func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
 	h = &handler{
-		store: store, rules: options.Rules, hosts: options.Hosts, conns: conns, log: log, noisy: throttle.Logger(log),
+		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
 		routes: routesWith(options.Extensions), extensions: options.Extensions,
 	}
 	if h.host, _ = store.(peer.Host); len(options.Bazel) > 0 {

@@ -75,9 +75,9 @@ type Options struct {
 	// TLS, if set, is spoken on every connection. A client certificate that it has
 	// verified names a user.
 	TLS *tls.Config
-	// Hosts are the names, beside localhost and addresses, that a caller without a
-	// credential may use to reach the server over loopback.
-	Hosts []string
+	// AllowHosts are the names, beside localhost and addresses, that a caller without
+	// a credential may use to reach the server over loopback.
+	AllowHosts []string
 	// Bazel lists the prefixes that are Bazel caches, all with BazelDigest.
 	Bazel       []string
 	BazelDigest Digest

@@ -64,7 +64,7 @@ func (r *Reader) Next() (*Message, error) {
 	if crc(c.b) != le.Uint32(header[16:]) {
 		return nil, fmt.Errorf("%w: its fields fail their checksum", ErrFraming)
 	}
-	r.start, r.left, r.large = r.start+HeaderSize+fields, int(payload), payload > ChunkSize
+	r.start, r.left, r.large = r.start+HeaderSize+fields, int(payload), payload >= ChunkSize
 
 	m := &r.message
 	*m = Message{Type: Type(header[0]), Flags: Flags(header[1]), Tag: le.Uint64(header[8:])}

@@ -38,6 +38,7 @@ function showMemory(s) {
     { name: "unsaved blocks", size: unsaved, color: "sky" },
     { name: "transfers", size: transfers, color: "green" },
   ] });
+  $("heap").hidden = !s.heap.limit;
   budget($("heap"), { title: "Go heap", ...pools(s.heap), left: [{ name: "storage: values", size: s.heap.storage, color: "blue" }] });
   const holders = (b, name) => (b.tasks ?? []).slice(0, 10).map((t) => [t.name, name, bytes(t.held)]);
   table($("tasks"), ["Task", "Budget", "Holds"], [...holders(s.arena, "off-heap"), ...holders(s.heap, "Go heap")]);
