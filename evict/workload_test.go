@@ -162,6 +162,7 @@ func TestFutileReloadsAreRare(t *testing.T) {
 		} {
 			c := newCache(t, room, true)
 			c.run(4*room, inOrder)
+			c.run(12*room, id) // until reloads have matched those new blocks
 			if _, reloads := c.run(60_000, id); reloads > 5 {
 				t.Errorf("%s with room for %d: %.1f%% of disk reads were reloaded", name, room, reloads)
 			}
