@@ -19,11 +19,16 @@ import (
 const bareConns = 4
 
 // bare is the machine's limit for large reads: a server in this process that
-// answers an id with sendfile, and callers that read into a buffer of their own.
+// answers an id with sendfile, and connections that each read into one buffer.
 // It has no framing and no checksum.
 type bare struct {
 	dir   string
-	conns chan net.Conn
+	conns chan *bareConn
+}
+
+type bareConn struct {
+	net.Conn
+	buffer []byte
 }
 
 func startBare(env *harness.Env, _ int) (*harness.Server, cache, error) {
@@ -41,7 +46,7 @@ func startBare(env *harness.Env, _ int) (*harness.Server, cache, error) {
 		return nil, nil, err
 	}
 	defer l.Close()
-	b := &bare{dir, make(chan net.Conn, bareConns)}
+	b := &bare{dir, make(chan *bareConn, bareConns)}
 	var servers sync.WaitGroup
 	env.Cleanup(func() error { servers.Wait(); return nil })
 	for range bareConns {
@@ -55,7 +60,7 @@ func startBare(env *harness.Env, _ int) (*harness.Server, cache, error) {
 			return nil, nil, err
 		}
 		servers.Go(func() { b.serve(far) })
-		b.conns <- near
+		b.conns <- &bareConn{Conn: near}
 	}
 	return nil, b, nil
 }
@@ -83,12 +88,15 @@ func (b *bare) Put(id string, data []byte) error {
 
 func (b *bare) View(id string, scratch []byte, f func([]byte) error) error {
 	conn := <-b.conns
-	_, err := io.WriteString(conn, id)
-	if err == nil {
-		_, err = io.ReadFull(conn, scratch)
+	defer func() { b.conns <- conn }()
+	if len(conn.buffer) != len(scratch) {
+		conn.buffer = make([]byte, len(scratch))
 	}
-	if b.conns <- conn; err != nil {
+	if _, err := io.WriteString(conn, id); err != nil {
 		return err
 	}
-	return f(scratch)
+	if _, err := io.ReadFull(conn, conn.buffer); err != nil {
+		return err
+	}
+	return f(conn.buffer)
 }

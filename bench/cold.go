@@ -22,6 +22,7 @@ func init() {
 		setup := func(env *harness.Env, size int) (contenders, error) { return coldReads(env, size, order == "random") }
 		for _, c := range bySize(setup, goal{64 * kib, 1}, goal{mib, 1}) {
 			c.Name += "-" + order
+			c.Targets = append(c.Targets, harness.Target{Unit: "worst-stall-ms", As: harness.Absolute, Lower: true, Bound: 50})
 			cases = append(cases, c)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,10 +17,11 @@ const durableWriters = 32
 type contenders = []harness.Contender
 
 func init() {
-	spill := bySize(among(engines, spillingPuts), goal{4 * kib, 4}, goal{64 * kib, 2}, goal{mib, 1.3})
+	loaders := append(slices.Clone(engines), engine{"badger-batch", openBadgerBatch})
+	spill := bySize(among(loaders, spillingPuts), goal{4 * kib, 4}, goal{64 * kib, 2}, goal{mib, 1.3})
 	spill[2].Targets = append(spill[2].Targets, harness.Target{Against: "bare", Bound: 0.7})
 	harness.Register(harness.Suite{
-		Name: "spill", About: "2 writers put 4 times the memory budget, then sync", Cases: spill,
+		Name: "spill", About: "2 writers put 4 times the memory budget, then sync; a slower peer syncs after a second", Cases: spill,
 	})
 	harness.Register(harness.Suite{
 		Name: "read", About: "2 readers view random blocks of 4 times the budget, from the page cache",

@@ -25,7 +25,7 @@ import (
 type cache interface {
 	Put(id string, data []byte) error
 	// View shows f the block. One that must copy it may use scratch, which is
-	// as long as the block.
+	// as long as the block, and has a little room beyond.
 	View(id string, scratch []byte, f func([]byte) error) error
 }
 
@@ -110,7 +110,7 @@ func read(c cache, loop harness.Loop, ids []string, order func(i, n int) int, ri
 	readers := make([]reader, loop.Workers)
 	for i := range readers {
 		r := &readers[i]
-		r.scratch = make([]byte, loop.Size)
+		r.scratch = scratchOf(i, loop.Size)
 		r.view = func(b []byte) error {
 			if len(b) != loop.Size || right != nil && !right(r.block, b) {
 				return fmt.Errorf("block %s is missing or wrong", ids[r.block])
@@ -124,6 +124,16 @@ func read(c cache, loop harness.Loop, ids []string, order func(i, n int) int, ri
 		r.block = order(i, len(ids))
 		return c.View(ids[r.block], r.scratch, r.view)
 	})
+}
+
+// scratches outlive a read, so that only warm-ups pay for fresh memory.
+var scratches [manyCallers][]byte
+
+func scratchOf(worker, size int) []byte {
+	if s := &scratches[worker]; len(*s) != size {
+		*s = make([]byte, size, size+len("\r\n"))
+	}
+	return scratches[worker]
 }
 
 // key spares the peers that want bytes a copy of the id. None of them writes to it.
@@ -194,6 +204,24 @@ func (s badgerStore) View(id string, _ []byte, f func([]byte) error) error {
 		return item.Value(f)
 	})
 }
+
+// A badgerBatch is Badger's bulk load. Its puts cannot be read until they commit.
+type badgerBatch struct {
+	badgerStore
+	batch *badger.WriteBatch
+}
+
+func openBadgerBatch(o storeOptions) (store, error) {
+	s, err := openBadger(o)
+	if err != nil {
+		return nil, err
+	}
+	db := s.(badgerStore)
+	return badgerBatch{db, db.NewWriteBatch()}, nil
+}
+
+func (s badgerBatch) Put(id string, data []byte) error { return s.batch.Set(key(id), data) }
+func (s badgerBatch) Sync() error                      { return errors.Join(s.batch.Flush(), s.DB.Sync()) }
 
 type pebbleStore struct {
 	*pebble.DB

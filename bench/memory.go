@@ -29,6 +29,7 @@ func init() {
 			Targets: []harness.Target{
 				{Unit: "gc-cpu-ms", Against: "otter", Lower: true, Bound: 0.1},
 				{Unit: "rss/payload", As: harness.Absolute, Lower: true, Bound: 1.3},
+				{Unit: "kept-%", As: harness.Absolute, Bound: 99},
 				{Unit: "allocs/view", As: harness.Absolute, Lower: true, Bound: 0.5}, // a whole number, so none
 			},
 			Setup: func(*harness.Env) (cs contenders, _ error) {

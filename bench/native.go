@@ -43,7 +43,7 @@ type remote struct {
 	start func(env *harness.Env, callers int) (*harness.Server, cache, error)
 }
 
-var remotes = []remote{{"blockd", startDaemon}, {"redis", startRedis}, {"memcached", startMemcached}}
+var remotes = []remote{{"blockd", startDaemon}, {"redis", startRedis}, {"redis-pipelined", startPipelinedRedis}, {"memcached", startMemcached}}
 
 func nativeReads(env *harness.Env, size, callers int) (cs contenders, _ error) {
 	ids := blockIDs(env.Scaled(256*mib, 2*size) / size)
@@ -167,8 +167,32 @@ func (c redisClient) Put(id string, data []byte) error {
 	return c.Set(context.Background(), id, data, 0).Err()
 }
 
-func (c redisClient) View(id string, _ []byte, f func([]byte) error) error {
-	data, err := c.Get(context.Background(), id).Bytes()
+func (c redisClient) View(id string, scratch []byte, f func([]byte) error) error {
+	reply := c.GetToBuffer(context.Background(), id, scratch[:cap(scratch)])
+	if err := reply.Err(); err != nil {
+		return err
+	}
+	return f(reply.Bytes())
+}
+
+// A pipelinedRedis sends the reads of concurrent callers together.
+type pipelinedRedis struct {
+	redisClient
+	pipeline *redis.AutoPipeliner
+}
+
+func startPipelinedRedis(env *harness.Env, callers int) (*harness.Server, cache, error) {
+	server, c, err := startRedis(env, callers)
+	if err != nil {
+		return nil, nil, err
+	}
+	plain := c.(redisClient)
+	pipeline, err := plain.AutoPipeline()
+	return server, pipelinedRedis{plain, pipeline}, err
+}
+
+func (c pipelinedRedis) View(id string, _ []byte, f func([]byte) error) error {
+	data, err := c.pipeline.Get(context.Background(), id).Bytes()
 	if err != nil {
 		return err
 	}

@@ -14,8 +14,12 @@ func init() {
 	harness.Register(harness.Suite{
 		Name: "tails", About: "memory hits while 2 writers overwrite 4 times the budget, and while nothing else runs",
 		Cases: []harness.Case{{
-			Name:    "4KiB",
-			Targets: []harness.Target{{Unit: "p99-ns", Lower: true, Bound: 3}},
+			Name: "4KiB",
+			Targets: []harness.Target{
+				{Unit: "p99-ns", Lower: true, Bound: 3},
+				{Unit: "spills", As: harness.Absolute, Bound: 1},
+				{Unit: "compactions", As: harness.Absolute, Bound: 1},
+			},
 			Setup: func(*harness.Env) (contenders, error) {
 				return contenders{
 					{Name: "busy", Run: func(env *harness.Env) (harness.Sample, error) { return tails(env, 2) }},

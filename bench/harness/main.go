@@ -97,6 +97,9 @@ func pick(all []Suite, names, pattern string) (picked []Suite, err error) {
 		}
 	}
 	for _, s := range named {
+		if len(s.Cases) == 0 {
+			fmt.Printf("left out %s: %s\n", s.Name, s.About)
+		}
 		cases := slices.DeleteFunc(slices.Clone(s.Cases), func(c Case) bool { return !match.MatchString(c.Name) })
 		if len(cases) < len(s.Cases) {
 			s.Cases, s.Mean = cases, nil // the mean's targets are for all cases
