@@ -151,8 +151,8 @@ func TestHolesDoNotKeepALargeBlockOut(t *testing.T) {
 	}
 	s.fill("large/", 1, memory/4, memoryOnly)
 	s.check("large/", 1, memory/4)
-	if stats := s.Stats(); stats.Evictions != 0 {
-		t.Errorf("%d blocks were evicted, although the holes had room", stats.Evictions)
+	if stats := s.Stats(); stats.Evicted != 0 {
+		t.Errorf("%d blocks were evicted, although the holes had room", stats.Evicted)
 	}
 }
 

@@ -97,7 +97,7 @@ func (c *claim) Evict() bool {
 		c.store.dropRecord(c.lock, e)
 	default:
 		c.store.remove(c.lock, id, e)
-		c.store.counts.evictions.Add(1)
+		c.store.counts.evicted.Add(1)
 		c.store.lost(id, backend.Evicted)
 	}
 	return true

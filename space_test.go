@@ -73,8 +73,8 @@ func churnACache(r *rig, size int) {
 		if i%4 == 0 {
 			r.must(r.View(r.t.Context(), fmt.Sprint("hot", i/4%hot), func([]byte) error { return nil }))
 		}
-		if s := r.Stats(); s.DiskAllocated > limit || s.Evictions > 0 && i < (perDisk*85/100-hot) {
-			r.t.Fatalf("after %d blocks of the %d that fit: %d evictions, and %d bytes allocated", i+hot, perDisk, s.Evictions, s.DiskAllocated)
+		if s := r.Stats(); s.DiskAllocated > limit || s.Evicted > 0 && i < (perDisk*85/100-hot) {
+			r.t.Fatalf("after %d blocks of the %d that fit: %d evictions, and %d bytes allocated", i+hot, perDisk, s.Evicted, s.DiskAllocated)
 		}
 	}
 	for id := range r.held {

@@ -93,8 +93,8 @@ func TestBlocksOfOneDatasetEvictEachOther(t *testing.T) {
 	e.has("rdd/0/0 rdd/0/1 rdd/0/2")
 	blocktest.Must(t, e.cache("rdd/0/3", 4)) // Spark refuses it
 	e.pin("rdd/0/3")
-	if s := e.Stats(); s.Blocks != 3 || s.Evictions != 2 {
-		t.Errorf("%d blocks are left after %d evictions", s.Blocks, s.Evictions)
+	if s := e.Stats(); s.Blocks != 3 || s.Evicted != 2 {
+		t.Errorf("%d blocks are left after %d evictions", s.Blocks, s.Evicted)
 	}
 }
 

@@ -194,7 +194,7 @@ func (s *Store) evictBatch(ctx context.Context) error {
 	s.counts.attached.Add(-spilled - dropped)
 	s.counts.cached.Add(-left)
 	s.counts.spills.Add(spilled)
-	s.counts.evictions.Add(dropped)
+	s.counts.evicted.Add(dropped)
 	s.account.ReleaseStorage(freed)
 	sp.freed.Add(freed)
 	return err

@@ -49,10 +49,10 @@ type Stats struct {
 	// Spills counts blocks that left memory for disk, and Reloads those that came back.
 	Spills  int64 `json:"spills"`
 	Reloads int64 `json:"reloads"`
-	// Evictions counts blocks dropped for room: MemoryOnly ones, and with
+	// Evicted counts blocks dropped for room: MemoryOnly ones, and with
 	// EvictWhenFull the coldest.
-	Evictions int64 `json:"evictions"`
-	Expired   int64 `json:"expired"`
+	Evicted int64 `json:"evicted"`
+	Expired int64 `json:"expired"`
 	// Damaged counts blocks lost to damage.
 	Damaged int64 `json:"damaged"`
 	// Compactions counts the segment files whose live blocks were moved out.
@@ -89,7 +89,7 @@ type counts struct {
 	residents, attached, hidden atomic.Int64
 	cached                      atomic.Int64 // the cost of those attached
 
-	puts, deletes, spills, reloads, evictions, expired, damaged atomic.Int64
+	puts, deletes, spills, reloads, evicted, expired, damaged atomic.Int64
 }
 
 // countHidden notes that an id, which may be hidden, has come or gone.
@@ -124,7 +124,7 @@ func (s *Store) Stats() Stats {
 		IndexUsed: s.index.Footprint(), Cached: c.cached.Load(), Unsaved: s.unsaved.bytes.Load(),
 		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.options.Disk, DiskWritten: disk.Written,
 		Puts: c.puts.Load(), Deletes: c.deletes.Load(), Spills: c.spills.Load(), Reloads: c.reloads.Load(),
-		Evictions: c.evictions.Load() + s.heap.Lost(), Expired: c.expired.Load(),
+		Evicted: c.evicted.Load() + s.heap.Lost(), Expired: c.expired.Load(),
 		Damaged: c.damaged.Load() + disk.Damaged, Compactions: disk.Compactions,
 	}
 	stats.MemoryUsed, stats.MemoryLimit = stats.Arena.Storage+stats.Arena.Execution, stats.Arena.Limit

@@ -53,7 +53,7 @@ func NewCollector(store Source) prometheus.Collector {
 		for result, n := range map[string]int64{"memory": s.MemoryHits, "disk": s.DiskHits, "miss": s.Misses} {
 			f.Counter("reads_total", "Reads, by where they found the block.", n, "result", result)
 		}
-		for cause, n := range map[string]int64{"evicted": s.Evictions, "expired": s.Expired, "damaged": s.Damaged} {
+		for cause, n := range map[string]int64{"evicted": s.Evicted, "expired": s.Expired, "damaged": s.Damaged} {
 			f.Counter("dropped_total", "Blocks that went without a delete, by cause.", n, "cause", cause)
 		}
 		f.Counter("puts_total", "Blocks put.", s.Puts)

@@ -287,7 +287,7 @@ func TestMemoryOnlyValuesMoveToTheArenaAndNoFurther(t *testing.T) {
 	blocktest.Must(t, f.store.SetMemory(f.ctx, 4096))
 	f.flood(memoryOnly)
 	f.gives("flood/95", text(95, 8192))
-	if s := f.store.Stats(); s.DiskUsed != 0 || s.Evictions == 0 || s.Blocks+s.Evictions != 96 {
+	if s := f.store.Stats(); s.DiskUsed != 0 || s.Evicted == 0 || s.Blocks+s.Evicted != 96 {
 		t.Errorf("with no room in the arena the figures are %+v", s)
 	}
 }

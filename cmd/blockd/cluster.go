@@ -59,9 +59,9 @@ func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Optio
 
 type drainCmd struct {
 	Node   string `arg:"" help:"The node's name."`
-	Remove bool   `xor:"then" help:"Then remove the node for good, which stops it."`
-	Force  bool   `xor:"then" help:"Remove the node at once, and give up the blocks that only it has."`
-	Cancel bool   `xor:"then" help:"Let the node take replicas again."`
+	Remove bool   `xor:"then" env:"-" help:"Then remove the node for good, which stops it."`
+	Force  bool   `xor:"then" env:"-" help:"Remove the node at once, and give up the blocks that only it has."`
+	Cancel bool   `xor:"then" env:"-" help:"Let the node take replicas again."`
 	daemonFlags
 }
 

@@ -89,7 +89,7 @@ func (f storeFlags) with(in invocation, fn func(cli.Console, cli.Store) error) e
 type transferArgs struct {
 	ID        string `arg:"" help:"The block's id; with -r, the prefix that comes before each file's path."`
 	File      string `arg:"" default:"-" help:"The file, or - for standard input or output (the default); with -r, the directory."`
-	Recursive bool   `short:"r" help:"Copy a whole directory."`
+	Recursive bool   `short:"r" env:"-" help:"Copy a whole directory."`
 }
 
 // Validate is called by kong.
@@ -198,7 +198,7 @@ func (c *statCmd) Run(in invocation) error {
 
 type rmCmd struct {
 	ID        string `arg:"" help:"The block's id; with -r, a prefix."`
-	Recursive bool   `short:"r" help:"Delete every block whose id starts with the prefix."`
+	Recursive bool   `short:"r" env:"-" help:"Delete every block whose id starts with the prefix."`
 	storeFlags
 }
 

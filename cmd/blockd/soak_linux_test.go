@@ -141,7 +141,7 @@ func TestASoakLeavesEverythingFlat(t *testing.T) {
 	}
 	load.Wait()
 	s, err := d.Client().Stats(t.Context())
-	if t.Logf("%d puts, %d reads, %d evictions, %d compactions", s.Puts, s.MemoryHits+s.DiskHits, s.Evictions, s.Compactions); err != nil || s.Spills == 0 {
+	if t.Logf("%d puts, %d reads, %d evictions, %d compactions", s.Puts, s.MemoryHits+s.DiskHits, s.Evicted, s.Compactions); err != nil || s.Spills == 0 {
 		t.Errorf("nothing was spilled, or: %v", err)
 	}
 	d.Stop()

@@ -48,7 +48,7 @@ func (c Console) Drain(ctx context.Context, daemon *client.Client, node string, 
 		}
 		if last, empty = left, empty+1; left.Blocks > 0 && left.Stuck == left.Blocks {
 			return fmt.Errorf("%s cannot move: too few other nodes can take them, or the node is down and has their only replica; "+
-				"it stays draining, so add or start nodes, or see --cancel and --force", english.Plural(int(left.Stuck), "block", ""))
+				"it stays draining, so add or start nodes, lower the blocks' replicas, or see --cancel and --force", english.Plural(int(left.Stuck), "block", ""))
 		} else if left.Blocks > 0 {
 			empty = 0
 		}

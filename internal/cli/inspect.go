@@ -124,7 +124,7 @@ func (c Console) Status(ctx context.Context, store Store) error {
 	f.add("reads", "%d from memory, %d from disk, %d missed", s.MemoryHits, s.DiskHits, s.Misses)
 	f.add("writes", "%d put, %d deleted; %s written to disk", s.Puts, s.Deletes, size(s.DiskWritten))
 	f.add("moved", "%d spilled, %d reloaded; %s", s.Spills, s.Reloads, english.Plural(int(s.Compactions), "compaction", ""))
-	f.add("dropped", "%d evicted, %d expired, %d damaged", s.Evictions, s.Expired, s.Damaged)
+	f.add("dropped", "%d evicted, %d expired, %d damaged", s.Evicted, s.Expired, s.Damaged)
 	nodes, err := describeCluster(ctx, store, &f)
 	if err != nil {
 		return err
@@ -152,10 +152,10 @@ func (c Console) Check(ctx context.Context, dir string, options blockd.Options) 
 	if err := c.print(report, lines.String()); err != nil {
 		return err
 	}
-	checked := fmt.Sprintf("checked %s (%s)", english.Plural(int(report.Blocks), "block", ""), size(report.Bytes))
+	checked := fmt.Sprintf("%s (%s)", english.Plural(int(report.Blocks), "sound block", ""), size(report.Bytes))
 	if len(report.Damage) > 0 {
-		return fmt.Errorf("%s: damage in %s", checked, english.Plural(len(report.Damage), "place", ""))
+		return fmt.Errorf("%s, and damage in %s", checked, english.Plural(len(report.Damage), "place", ""))
 	}
-	c.Note("%s: no damage", checked)
+	c.Note("%s, and no damage", checked)
 	return nil
 }

@@ -1,7 +1,8 @@
 // Package config fills the flags of a kong command line from three sources. The
 // command line beats BLOCKD_… in the environment, which beats the TOML file
 // named by --config. All three are text parsed by the flag's own type, so a
-// value means the same wherever it is written.
+// value means the same wherever it is written. A flag tagged env:"-" is taken from
+// the command line alone.
 package config
 
 import (
@@ -117,6 +118,9 @@ func load(path string, app *kong.Application) (map[string]any, error) {
 		name := strings.ReplaceAll(strings.ToLower(strings.TrimSpace(key)), "_", "-")
 		if flags[name] == nil {
 			return nil, fmt.Errorf("unknown key %q: the keys are the names of flags, at the top level", key)
+		}
+		if len(flags[name].Envs) == 0 {
+			return nil, fmt.Errorf("--%s changes what a command does, so it is only for the command line", name)
 		}
 		if values[name] != nil {
 			return nil, fmt.Errorf("%s is set twice", name)

@@ -20,7 +20,10 @@ type flags struct {
 		SyncEvery config.Duration
 		WhenFull  config.EvictWhenFull
 	} `cmd:""`
-	Other struct{ Server string } `cmd:""`
+	Other struct {
+		Server string
+		Force  bool `env:"-"`
+	} `cmd:""`
 }
 
 func parse(t *testing.T, file string, args ...string) (*flags, *kong.Context, error) {
@@ -79,6 +82,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		"sync-every = 5":                       "not a duration",
 		"when-full = true":                     "neither reject nor evict",
 		"sync-every = '1s'\nsync_every = '2s'": "twice",
+		"force = true":                         "only for the command line",
 		"dir = []":                             "empty",
 		"dir = [1]":                            "not a string",
 		strings.Repeat("#\n", 1<<20):           "larger than",

@@ -23,7 +23,7 @@ import (
 
 // relayed starts a server, a relay to it, and a client of the relay.
 func relayed(t *testing.T, options client.Options) (*servertest.Server, *relay.Relay, *client.Client) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{DrainTimeout: 10 * time.Millisecond}})
+	s := servertest.Start(t, servertest.Config{Server: server.Options{ShutdownTimeout: 10 * time.Millisecond}})
 	between := relay.Start(t, s.Addr)
 	return s, between, dial(t, between.Addr, options)
 }

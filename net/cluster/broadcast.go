@@ -56,7 +56,7 @@ func (n *Node) Broadcast(ctx context.Context, name string, value io.Reader, size
 		err = n.put(ctx, broadcastID(name), encode(m), backend.PutOptions{Replicas: 1, IfAbsent: true}, withReaders)
 	}
 	if err != nil && !errors.Is(err, blockd.ErrUnavailable) {
-		_, _ = n.DeletePrefix(context.WithoutCancel(ctx), m.Prefix) // RemoveBroadcast takes what is left
+		_, _ = n.DeletePrefix(context.WithoutCancel(ctx), m.Prefix) // DeleteBroadcast takes what is left
 	}
 	return failed("broadcast", name, err)
 }
@@ -109,8 +109,8 @@ func (n *Node) writePiece(ctx context.Context, id string, w io.Writer) error {
 	return err
 }
 
-// RemoveBroadcast deletes a value on every node, as [Node.DeletePrefix] does.
-func (n *Node) RemoveBroadcast(ctx context.Context, name string) error {
+// DeleteBroadcast deletes a value on every node, as [Node.DeletePrefix] does.
+func (n *Node) DeleteBroadcast(ctx context.Context, name string) error {
 	if err := blockd.CheckID(name); err != nil {
 		return err
 	}

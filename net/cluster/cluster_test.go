@@ -82,7 +82,7 @@ func TestAPutHasItsReplicasOrChangesNothing(t *testing.T) {
 			t.Errorf("%d replicas: %v", count, err)
 		}
 	}
-	must(t, errors.Join(r.nodes[2].read("a", 19), n.AwaitRemovals(t.Context())))
+	must(t, errors.Join(r.nodes[2].read("a", 19), n.AwaitDeletes(t.Context())))
 	if held := r.held(); held != 3 {
 		t.Errorf("%d replicas are left", held)
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 // Delete removes a block everywhere at one instant, or fails with
-// [blockd.ErrNotFound]. Its space comes back later; see [Node.AwaitRemovals].
+// [blockd.ErrNotFound]. Its space comes back later; see [Node.AwaitDeletes].
 func (n *Node) Delete(ctx context.Context, id string) error {
 	if err := blockapi.CheckID(ctx, id); err != nil {
 		return err
@@ -51,10 +51,10 @@ func (n *Node) DeletePrefix(ctx context.Context, prefix string) (int, error) {
 	return int(deleted.Load()), failed("delete prefix", prefix, err)
 }
 
-// AwaitRemovals returns when the holders have been asked to delete the replicas of
+// AwaitDeletes returns when the holders have been asked to delete the replicas of
 // all that this node has deleted or replaced so far, and have answered. A node that
 // could not be reached deletes its own when it next compares them with the catalogue.
-func (n *Node) AwaitRemovals(ctx context.Context) error {
+func (n *Node) AwaitDeletes(ctx context.Context) error {
 	for _, lane := range n.janitor.lanes {
 		passed := make(chan struct{})
 		n.janitor.enqueue(ctx, lane, chore{passed: passed})

@@ -113,7 +113,7 @@ func TestOutputsThatAreHandedOverOutliveTheirWriterAndADaemon(t *testing.T) {
 	if missing := reduce(t, reader); missing != nil {
 		t.Errorf("missing %v", missing)
 	}
-	must(t, errors.Join(reader.Unregister(t.Context()), r.nodes[1].AwaitRemovals(t.Context())))
+	must(t, errors.Join(reader.Unregister(t.Context()), r.nodes[1].AwaitDeletes(t.Context())))
 	if r.nodes[3].held() != 0 {
 		t.Error("outputs are left")
 	}
@@ -136,7 +136,7 @@ func TestABroadcastToEightCostsItsOriginLittle(t *testing.T) {
 	if t.Logf("the origin sent the value %.2f times", cost); cost < 1 || cost >= 3 {
 		t.Fail()
 	}
-	must(t, errors.Join(r.nodes[1].RemoveBroadcast(ctx, "model"), r.nodes[1].AwaitRemovals(ctx), origin.AwaitRemovals(ctx)))
+	must(t, errors.Join(r.nodes[1].DeleteBroadcast(ctx, "model"), r.nodes[1].AwaitDeletes(ctx), origin.AwaitDeletes(ctx)))
 	if wantError(t, origin.ReadBroadcast(ctx, "model", nil), blockd.ErrNotFound); r.held() != 0 {
 		t.Errorf("%d pieces are left", r.held())
 	}

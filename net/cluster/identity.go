@@ -190,7 +190,7 @@ func (n *Node) checkStanding(cluster clusterRecord, node nodeRecord, beats int64
 	case cluster.Version != formatVersion:
 		return excluded("the cluster has format %d, and this release has %d", cluster.Version, formatVersion)
 	case node.ID == "":
-		return excluded("the node %q is not in etcd: it was removed, unless etcd was rolled back", id.Name)
+		return excluded("the node %q is not in etcd: it was removed, unless etcd was rolled back; to join as a new node, empty its directory", id.Name)
 	case node.ID != id.ID:
 		return nameTaken(id.Name)
 	case beats < n.beats.Load():

@@ -190,7 +190,7 @@ func (n *Node) Close() error {
 			<-n.served
 			soon, cancel := context.WithTimeout(n.life, time.Second)
 			defer cancel()
-			_ = n.AwaitRemovals(soon) // the holders would find them by themselves
+			_ = n.AwaitDeletes(soon) // the holders would find them by themselves
 		}
 		n.options.Listener.Close()
 		n.end(blockd.ErrClosed)

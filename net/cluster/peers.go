@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"time"
@@ -101,7 +102,21 @@ func atNode(m Member, err error) error {
 	case err == nil:
 		return nil
 	case errors.Is(err, blockd.ErrClosed), errors.Is(err, blockd.ErrDenied):
-		return fmt.Errorf("node %s: %w: %s", m.Name, blockd.ErrUnavailable, err.Error())
+		err = fmt.Errorf("%w: %s", blockd.ErrUnavailable, err.Error())
 	}
-	return fmt.Errorf("node %s: %w", m.Name, err)
+	return nodeError{m.Name, err}
+}
+
+// A nodeError leaves the hidden ids of replicas out of its cause's message.
+type nodeError struct {
+	node  string
+	cause error
+}
+
+var callOnReplica = regexp.MustCompile(`\w+ "\\x05(?:[^"\\]|\\.)*": `)
+
+func (e nodeError) Unwrap() error { return e.cause }
+
+func (e nodeError) Error() string {
+	return "node " + e.node + ": " + callOnReplica.ReplaceAllString(e.cause.Error(), "")
 }

@@ -73,7 +73,7 @@ func (n *node) join(changes ...func(*cluster.Options)) error {
 	o := n.rig.options
 	o.Etcd, o.Node, o.Listener, o.Advertise = []string{n.toEtcd.Addr}, n.name, l, n.front.Addr
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.NewTextHandler(n.rig.t.Output(), nil)).With("at", n.name))
-	o.Server.DrainTimeout = 100 * time.Millisecond
+	o.Server.ShutdownTimeout = 100 * time.Millisecond
 	for _, change := range changes {
 		change(&o)
 	}

@@ -25,10 +25,14 @@ const (
 )
 
 // buffer returns memory for up to size bytes. Transfers can stall, so together they
-// take no more than an eighth of the budget.
+// take no more than an eighth of the budget, and each half of what is left of that.
 func (n *Node) buffer(ctx context.Context, size int64) (_ []byte, free func()) {
+	share := n.roster.Load().memoryOf(n.number.Load()) / 8
+	for size > smallPiece && size > (share-n.buffered.Load())/2 {
+		size = max(size/2, smallPiece)
+	}
 	if size > smallPiece {
-		if n.buffered.Add(size) <= n.roster.Load().memoryOf(n.number.Load())/8 {
+		if n.buffered.Add(size) <= share {
 			soon, cancel := context.WithTimeout(ctx, hedgeAfter)
 			defer cancel()
 			if buf, err := n.task.Alloc(soon, int(size)); err == nil {
@@ -145,7 +149,7 @@ func (s *source) relay(w io.Writer, off, n int64) (written int64, err error) {
 	buf, free := s.node.buffer(s.ctx, min(n, relayDepth*pieceSize))
 	defer free()
 	size := int64(len(buf))
-	if n > size {
+	if n > size || n > pieceSize {
 		size /= relayDepth
 	}
 	piece := func(at int64) []byte { return buf[at/size%relayDepth*size:][:min(size, n-at)] }

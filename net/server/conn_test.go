@@ -106,7 +106,7 @@ func TestSlowPeersAreNotCutOff(t *testing.T) {
 }
 
 func TestShutdownDrainsWithinABound(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{DrainTimeout: time.Second}})
+	s := servertest.Start(t, servertest.Config{Server: server.Options{ShutdownTimeout: time.Second}})
 	begin := func(id string) *peer {
 		p := connect(t, s)
 		p.send("PUT /v1/blocks/"+id, nil, "Content-Length: 1", "Expect: 100-continue")

@@ -66,9 +66,9 @@ type Options struct {
 	// StallTimeout is how long a peer may send or take no byte of a request or
 	// a reply before it can be cut off. Zero means 30 seconds.
 	StallTimeout time.Duration
-	// DrainTimeout is how long running requests get to finish when Serve's
+	// ShutdownTimeout is how long running requests get to finish when Serve's
 	// context ends. Zero means 5 seconds.
-	DrainTimeout time.Duration
+	ShutdownTimeout time.Duration
 	// Rules returns the rules in force, and is called for every request. If it is
 	// nil, whoever can connect may do anything.
 	Rules func() *auth.Rules
@@ -89,8 +89,8 @@ type Options struct {
 }
 
 const (
-	defaultStallTimeout = 30 * time.Second
-	defaultDrainTimeout = 5 * time.Second
+	defaultStallTimeout    = 30 * time.Second
+	defaultShutdownTimeout = 5 * time.Second
 	// idleTimeout is longer than the 90 seconds after which Go's clients drop a
 	// connection, so that they never send a put into one that we are closing.
 	idleTimeout = 2 * time.Minute
@@ -101,11 +101,11 @@ const (
 
 // Serve answers requests for store's blocks on l until ctx ends or l fails.
 // Then it closes l, lets running requests finish, cuts off those that outlast
-// DrainTimeout, and returns when none is left: with nil if ctx was the cause.
+// ShutdownTimeout, and returns when none is left: with nil if ctx was the cause.
 // Closing the store is up to the caller.
 func Serve(ctx context.Context, l net.Listener, store Store, options Options) error {
 	defer l.Close()
-	if options.StallTimeout < 0 || options.DrainTimeout < 0 || digests[options.BazelDigest] == nil {
+	if options.StallTimeout < 0 || options.ShutdownTimeout < 0 || digests[options.BazelDigest] == nil {
 		return fmt.Errorf("serve: %w: a timeout is negative, or the digest unknown", blockd.ErrInvalidOption)
 	}
 	stall := cmp.Or(options.StallTimeout, defaultStallTimeout)
@@ -145,7 +145,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	}
 
 	conns.closeUnused()
-	drain, cancelDrain := context.WithTimeout(requests, cmp.Or(options.DrainTimeout, defaultDrainTimeout))
+	drain, cancelDrain := context.WithTimeout(requests, cmp.Or(options.ShutdownTimeout, defaultShutdownTimeout))
 	defer cancelDrain()
 	defer context.AfterFunc(drain, func() {
 		log.Warn("cutting off requests that did not finish in time")

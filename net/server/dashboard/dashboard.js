@@ -68,7 +68,7 @@ function showRates(s) {
   chart($("traffic"), [series("out", "blue", (s) => s.server.sent + (s.spark?.bytes_sent ?? 0)), series("in", "green", (s) => s.server.received),
     series("to disk", "orange", (s) => s.disk_written)], bytes);
   chart($("moves"), [series("spilled", "blue", (s) => s.spills), series("reloaded", "green", (s) => s.reloads),
-    series("evicted", "orange", (s) => s.evictions)], count);
+    series("evicted", "orange", (s) => s.evicted)], count);
 }
 
 every(1000, async () => {
