@@ -31,7 +31,7 @@ type bareConn struct {
 	buffer []byte
 }
 
-func startBare(env *harness.Env, _ int) (*harness.Server, cache, error) {
+func startBare(env *harness.Env) (*harness.Server, cache, error) {
 	dir, err := env.TempDir()
 	if err != nil {
 		return nil, nil, err

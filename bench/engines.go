@@ -90,9 +90,11 @@ func fill(c cache, ids []string, size int) error {
 
 // warmUp reads every block once, and checks it.
 func warmUp(c cache, ids []string, size int) error {
-	_, err := read(c, harness.Loop{Workers: 2, Ops: len(ids), Size: size}, ids, sequential, func(i int, b []byte) bool {
-		return bytes.Equal(b, payload(i, size))
-	})
+	return checkAll(c, harness.Loop{Workers: 2, Ops: len(ids), Size: size}, ids)
+}
+
+func checkAll(c cache, loop harness.Loop, ids []string) error {
+	_, err := read(c, loop, ids, sequential, func(i int, b []byte) bool { return bytes.Equal(b, payload(i, loop.Size)) })
 	return err
 }
 

@@ -37,10 +37,10 @@ func init() {
 	})
 }
 
-// A remote starts a server, and returns it with a client for some callers.
+// A remote starts a server, and returns it with a client.
 type remote struct {
 	name  string
-	start func(env *harness.Env, callers int) (*harness.Server, cache, error)
+	start func(env *harness.Env) (*harness.Server, cache, error)
 }
 
 var remotes = []remote{{"blockd", startDaemon}, {"redis", startRedis}, {"redis-pipelined", startPipelinedRedis}, {"memcached", startMemcached}}
@@ -63,9 +63,11 @@ func nativeReads(env *harness.Env, size, callers int) (cs contenders, _ error) {
 }
 
 func (r remote) contender(env *harness.Env, ids []string, size, callers int) (harness.Contender, error) {
-	server, c, err := r.start(env, callers)
+	server, c, err := r.start(env)
 	if err == nil {
-		err = errors.Join(fill(c, ids, size), warmUp(c, ids, size))
+		load := harness.Loop{Workers: min(manyCallers, 1+mib/size), Ops: len(ids), Size: size}
+		_, err = load.Run(func(_, i int) error { return c.Put(ids[i], payload(i, size)) })
+		err = errors.Join(err, checkAll(c, load, ids))
 	}
 	return harness.Contender{Name: r.name, Run: func(env *harness.Env) (harness.Sample, error) {
 		loop := harness.Loop{Workers: callers, Limit: env.Duration(300 * time.Millisecond), Size: size}
@@ -112,7 +114,7 @@ func (c *latencies) percentile(p float64) time.Duration {
 
 type blockdClient struct{ *client.Client }
 
-func startDaemon(env *harness.Env, _ int) (*harness.Server, cache, error) {
+func startDaemon(env *harness.Env) (*harness.Server, cache, error) {
 	server, err := env.StartBlockd("--memory", "1g", "--sync-every", "0")
 	if err != nil {
 		return nil, nil, err
@@ -153,12 +155,12 @@ func startPeer(env *harness.Env, command ...string) (*harness.Server, error) {
 
 type redisClient struct{ *redis.Client }
 
-func startRedis(env *harness.Env, callers int) (*harness.Server, cache, error) {
+func startRedis(env *harness.Env) (*harness.Server, cache, error) {
 	server, err := startPeer(env, "redis-server", "--bind", "127.0.0.1", "--save", "", "--port")
 	if err != nil {
 		return nil, nil, err
 	}
-	c := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: callers + 2, ReadTimeout: -2, WriteTimeout: -2})
+	c := redis.NewClient(&redis.Options{Addr: server.Addr, PoolSize: manyCallers + 2, ReadTimeout: -2, WriteTimeout: -2})
 	env.Cleanup(c.Close)
 	return server, redisClient{c}, nil
 }
@@ -181,8 +183,8 @@ type pipelinedRedis struct {
 	pipeline *redis.AutoPipeliner
 }
 
-func startPipelinedRedis(env *harness.Env, callers int) (*harness.Server, cache, error) {
-	server, c, err := startRedis(env, callers)
+func startPipelinedRedis(env *harness.Env) (*harness.Server, cache, error) {
+	server, c, err := startRedis(env)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -201,7 +203,7 @@ func (c pipelinedRedis) View(id string, _ []byte, f func([]byte) error) error {
 
 type memcacheClient struct{ *memcache.Client }
 
-func startMemcached(env *harness.Env, callers int) (*harness.Server, cache, error) {
+func startMemcached(env *harness.Env) (*harness.Server, cache, error) {
 	me, err := user.Current()
 	if err != nil {
 		return nil, nil, err
@@ -211,7 +213,7 @@ func startMemcached(env *harness.Env, callers int) (*harness.Server, cache, erro
 		return nil, nil, err
 	}
 	c := memcache.New(server.Addr)
-	c.MaxIdleConns, c.Timeout = callers+2, time.Minute
+	c.MaxIdleConns, c.Timeout = manyCallers+2, time.Minute
 	env.Cleanup(c.Close)
 	return server, memcacheClient{c}, nil
 }

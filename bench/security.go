@@ -76,7 +76,7 @@ func guardedReads(env *harness.Env, size int) (cs contenders, _ error) {
 		{"tls", "https://", client.Options{TLS: authority.Config("")}, []string{"--tls-cert", cert, "--tls-key", certKey}},
 		{name: "encrypted", flags: []string{"--key-file", key}},
 	} {
-		c, err := remote{v.name, func(env *harness.Env, _ int) (*harness.Server, cache, error) {
+		c, err := remote{v.name, func(env *harness.Env) (*harness.Server, cache, error) {
 			server, err := env.StartBlockd(append(v.flags, "--memory", "128m")...)
 			if err != nil {
 				return nil, nil, err

@@ -116,7 +116,7 @@ func pick(all []Suite, names, pattern string) (picked []Suite, err error) {
 
 func runSuite(root *Env, suite Suite, runs int) (verdicts []verdict, err error) {
 	fmt.Printf("\n== %s: %s\n", suite.Name, suite.About)
-	start := time.Now()
+	start, stolen := time.Now(), stolenTime()
 	report := func(r result) {
 		r.print(os.Stdout)
 		for _, target := range r.targets {
@@ -138,7 +138,9 @@ func runSuite(root *Env, suite Suite, runs int) (verdicts []verdict, err error) 
 	if suite.Mean != nil {
 		report(mean(results, suite.Mean))
 	}
-	fmt.Printf("\n(%s took %.0f s)\n", suite.Name, time.Since(start).Seconds())
+	took := time.Since(start).Seconds()
+	fmt.Printf("\n(%s took %.0f s, and the hypervisor %.0f%% of the CPU)\n",
+		suite.Name, took, 100*(stolenTime()-stolen)/took/float64(runtime.NumCPU()))
 	return verdicts, err
 }
 

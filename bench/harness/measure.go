@@ -2,6 +2,7 @@ package harness
 
 import (
 	"errors"
+	"math"
 	"os"
 	"path/filepath"
 	"runtime/pprof"
@@ -9,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
@@ -64,6 +66,19 @@ func CPUTime() (total time.Duration) {
 		total += time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 	}
 	return total
+}
+
+// stolenTime returns the seconds that all cores have lost to other virtual machines.
+func stolenTime() float64 {
+	fs, err := procfs.NewDefaultFS()
+	if err != nil {
+		return math.NaN()
+	}
+	stat, err := fs.Stat()
+	if err != nil {
+		return math.NaN()
+	}
+	return stat.CPUTotal.Steal
 }
 
 // A Loop repeats an operation on several goroutines until Ops are done or Limit
