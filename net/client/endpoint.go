@@ -120,10 +120,10 @@ func (e *endpoint) connect() (*link, error) {
 	if port == "" {
 		port = e.url.Scheme
 	}
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
+	dialer := net.Dialer{Control: sockopt.TuneDialed}
+	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
 	var l *link
 	if err == nil {
-		sockopt.Tune(socket)
 		stop := context.AfterFunc(ctx, func() { socket.Close() })
 		if l, err = e.upgrade(socket); !stop() {
 			err = fmt.Errorf("no answer in %v", e.client.options.KeepAlive)

@@ -48,7 +48,7 @@ func newConn(nc net.Conn, stall time.Duration, counts *traffic) *conn {
 			c.raw = raw
 		}
 	}
-	sockopt.Tune(nc)
+	sockopt.TuneAccepted(nc)
 	return c
 }
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/blockd/blockd/net/internal/sockopt"
 )
 
 const (
@@ -38,6 +40,7 @@ type listener struct {
 }
 
 func newListener(l net.Listener, srv *http.Server, stall time.Duration, config *tls.Config) *listener {
+	sockopt.TuneListener(l)
 	limit := uint64(maxConns)
 	var files unix.Rlimit
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {

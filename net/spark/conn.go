@@ -92,7 +92,7 @@ func (c *conn) start() (err error) {
 		if raw, err = tcp.SyscallConn(); err != nil {
 			return err
 		}
-		sockopt.Tune(tcp)
+		sockopt.TuneAccepted(tcp)
 	}
 	if c.options.TLS == nil {
 		c.out.link, c.out.raw = c.link, raw

@@ -35,6 +35,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/throttle"
+	"github.com/blockd/blockd/net/internal/sockopt"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
@@ -172,6 +173,7 @@ func (s *Service) Serve(ctx context.Context, l net.Listener) (err error) {
 	context.AfterFunc(ctx, func() { l.Close() })
 	running.Go(func() { s.sweep(ctx) })
 
+	sockopt.TuneListener(l)
 	for {
 		socket, err := l.Accept()
 		if err == nil {

@@ -1,17 +1,44 @@
 // Package sockopt holds what both ends of a connection ask of the kernel.
+//
+// Loopback has no congestion to control, so its connections use Reno. That is
+// best settled before the handshake: a connection that starts under BBR stays
+// paced whatever it is switched to, which costs large replies up to a third of
+// their rate.
 package sockopt
 
 import (
 	"net"
+	"net/netip"
 	"syscall"
 )
 
-// Tune prepares a new connection. It leaves alone any that is not a socket.
-func Tune(conn net.Conn) {
-	peer, _ := conn.RemoteAddr().(*net.TCPAddr)
-	if socket, ok := conn.(syscall.Conn); ok && peer != nil && peer.IP.IsLoopback() {
+// TuneListener prepares the future connections of a listener on loopback.
+func TuneListener(l net.Listener) {
+	if socket, ok := l.(syscall.Conn); ok {
+		tune(socket, l.Addr())
+	}
+}
+
+// TuneAccepted does what can still be done for a connection from loopback to a
+// listener that serves other peers too.
+func TuneAccepted(conn net.Conn) {
+	if socket, ok := conn.(syscall.Conn); ok {
+		tune(socket, conn.RemoteAddr())
+	}
+}
+
+// TuneDialed is the Control function of a [net.Dialer].
+func TuneDialed(_, address string, raw syscall.RawConn) error {
+	if peer, err := netip.ParseAddrPort(address); err == nil && peer.Addr().IsLoopback() {
+		useReno(raw)
+	}
+	return nil
+}
+
+func tune(socket syscall.Conn, addr net.Addr) {
+	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
 		if raw, err := socket.SyscallConn(); err == nil {
-			tuneLoopback(raw)
+			useReno(raw)
 		}
 	}
 }

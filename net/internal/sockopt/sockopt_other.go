@@ -7,5 +7,5 @@ import "syscall"
 // MsgMore exists only on Linux.
 const MsgMore = 0
 
-// tuneLoopback has nothing to tune.
-func tuneLoopback(syscall.RawConn) {}
+// useReno has nothing to choose from.
+func useReno(syscall.RawConn) {}
