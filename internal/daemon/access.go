@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/auth"
 )
 
@@ -146,5 +147,6 @@ func (a Access) listen(flag, address string, authenticated bool, remedy string, 
 	if err != nil {
 		return nil, exposed, fmt.Errorf("%s: %w", flag, err)
 	}
+	sockopt.TuneListener(l) // callers connect long before it is served
 	return l, exposed, nil
 }

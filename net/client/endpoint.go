@@ -17,9 +17,9 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
-	"github.com/blockd/blockd/net/internal/sockopt"
 	"github.com/blockd/blockd/net/internal/wire"
 )
 

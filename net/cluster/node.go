@@ -13,6 +13,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/keylock"
@@ -79,6 +80,7 @@ func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, e
 			return nil, fmt.Errorf("join cluster: %w", err)
 		}
 	}
+	sockopt.TuneListener(options.Listener) // peers connect before it is served
 	n := &Node{
 		options: options, store: store, task: store.NewTask("cluster"), losses: make(chan loss, 4096),
 		sessionBell: make(bell, 1), reconcileBell: make(bell, 1), repairBell: make(bell, 1),

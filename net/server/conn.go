@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/net/internal/sockopt"
+	"github.com/blockd/blockd/internal/sockopt"
 )
 
 // A conn is a connection whose writes time out only for lack of progress, and

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/blockd/blockd/net/internal/sockopt"
+	"github.com/blockd/blockd/internal/sockopt"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/blockd/blockd/net/internal/sockopt"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 

@@ -34,8 +34,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
-	"github.com/blockd/blockd/net/internal/sockopt"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
