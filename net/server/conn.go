@@ -138,18 +138,22 @@ func (c *conn) Write(p []byte) (int, error) {
 }
 
 // persist calls send, which carries on where it left off, until it ends in
-// anything but a timeout, or a whole period passes in which it sends nothing.
-// Trying again also notices a slow reader, for whom the kernel would not wake
-// us until a third of the send buffer is free.
+// anything but a timeout, or the peer has made no room for the stall timeout.
+// The kernel wakes us only once a third of the send buffer is free, so it takes
+// a new try to notice a slow reader: the last one starts when the time is up.
 func (c *conn) persist(send func() (int64, error)) (total int64, err error) {
-	for {
-		if err := c.SetWriteDeadline(time.Now().Add(c.stall)); err != nil {
+	const triesPerStall = 4
+	for futile := 0; ; {
+		if err := c.SetWriteDeadline(time.Now().Add(c.stall / triesPerStall)); err != nil {
 			return total, err
 		}
 		n, err := send()
 		total += n
 		c.traffic.sent.Add(n)
-		if n == 0 || !errors.Is(err, os.ErrDeadlineExceeded) {
+		if futile++; n > 0 {
+			futile = 0
+		}
+		if futile > triesPerStall || !errors.Is(err, os.ErrDeadlineExceeded) {
 			return total, err
 		}
 	}
