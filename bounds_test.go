@@ -74,7 +74,8 @@ func blockThread(wait *unix.Timeval) { _, _ = unix.Select(0, nil, nil, nil, wait
 func TestFewDescriptorsAndMappingsServeManySegments(t *testing.T) {
 	const files, mappings = 8, 4
 	for _, mapFails := range []bool{false, true} {
-		r := newRig(t, blockd.Options{}, segmentsOf(64<<10), func(r *rig) { r.env.MaxFiles, r.env.MaxMappings = files, mappings })
+		// Without a mapping each view is a copy, and all 32 may be open at once.
+		r := newRig(t, blockd.Options{Memory: 4 << 20}, segmentsOf(64<<10), func(r *rig) { r.env.MaxFiles, r.env.MaxMappings = files, mappings })
 		r.putMany("small", 1000, 3000)
 		r.putMany("large", 100, 100_000)
 		if r.reopen(); mapFails {
