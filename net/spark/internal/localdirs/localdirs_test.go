@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -240,17 +241,18 @@ func TestTheIndexCacheGrowsAsFarAsItMust(t *testing.T) {
 	f := newFixtureWith(t, 1024*shardSize)
 	must(t, f.WriteMap(0, 0, make([][]byte, pages*pageOffsets)...))
 	time.Sleep(settleTime)
-	var misses int64
-	for range 40 {
-		misses = -f.indexes.misses.Load()
+	rounds := make([]int64, 40)
+	for i := range rounds {
+		before := f.indexes.misses.Load()
 		for page := range int64(pages) {
 			_, err := f.block(0, page*pageOffsets, page*pageOffsets+1)
 			must(t, err)
 		}
-		misses += f.indexes.misses.Load()
+		rounds[i] = f.indexes.misses.Load() - before
 	}
-	if misses > pages/10 || f.held.Load() > 8*pages*slotSize {
-		t.Errorf("the last round had %d misses, with %d bytes", misses, f.held.Load())
+	// The table may double in any round, which then misses half of its pages.
+	if misses := slices.Sorted(slices.Values(rounds[31:]))[4]; misses > pages/10 || f.held.Load() > 8*pages*slotSize {
+		t.Errorf("the median of the last 9 rounds had %d misses, with %d bytes", misses, f.held.Load())
 	}
 }
 
