@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -139,11 +140,13 @@ func (n *Node) meetMembers(ctx context.Context) error {
 		return !m.Live || m.id == n.identity.ID || m.URL == n.options.Advertise
 	})
 	members = members[:min(len(members), sample)]
+	var probes sync.WaitGroup
+	defer probes.Wait()                    // they read the identity, which the caller goes on to write
 	ctx, cancel := context.WithCancel(ctx) // the first answer ends the other probes
 	defer cancel()
 	answers := make(chan error, len(members))
 	for _, m := range members {
-		n.workers.Go(func() {
+		probes.Go(func() {
 			err := n.probe(ctx, m.id, m.URL)
 			if err != nil {
 				err = fmt.Errorf("node %s: %w", m.Name, err)
