@@ -262,8 +262,10 @@ func (a *actor) read(ctx context.Context, store *blockd.Store, id string) error 
 		}
 		f.now = []*edition{nil}
 		return nil
+	case err != nil && a.excuse(err) == nil:
+		return nil
 	case err != nil:
-		return a.excuse(err)
+		return a.broken(id, "cannot be read: %v", err)
 	}
 	version := block.Info().Version
 	for _, e := range f.now {
