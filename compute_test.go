@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 type computation = func(context.Context, io.Writer) error

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 )
 
 func threeDisks(t *testing.T) *rig {

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 	"github.com/blockd/blockd/shuffle"
 )
 

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 )
 
 // fill puts blocks until the disk is full, and returns their number.

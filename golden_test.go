@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 var goldenVersion = flag.Int("write-golden", 0, "add golden directories for this new format `version`")

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 // A limited store is sampled throughout its test, which fails if it ever holds

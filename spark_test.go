@@ -14,7 +14,7 @@ import (
 	"testing/synctest"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestConsumersSpillInSparksOrder(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blocktest"
 	"github.com/blockd/blockd/internal/invariants"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestTheZeroOptionsWriteNothingUntilAsked(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 var stressSeeds = flag.Uint64("stress.seeds", 3, "how many seeds the stress test of tasks tries")

@@ -10,7 +10,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/bench/harness"
-	"github.com/blockd/blockd/internal/certtest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/net/auth"
 	"github.com/blockd/blockd/net/client"
 )

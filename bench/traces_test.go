@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func parse(t *testing.T, text string) (trace, error) {

@@ -13,7 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 	"github.com/blockd/blockd/internal/vfs"
 )
 

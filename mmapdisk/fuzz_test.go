@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 )
 
 // A sample is one segment file, and the blocks that are live in it.

@@ -10,7 +10,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/blockd/blockd/internal/faultfs"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
 )
 
 // A caller makes random calls on ids of its own, and knows what they hold.

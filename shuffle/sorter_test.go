@@ -13,7 +13,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/shuffle"
 )
 

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 var modelSeeds = flag.Uint64("model.seeds", 3, "how many seeds the model test tries")

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func row(i int) string { return fmt.Sprintf("%0*d", i%200, i) }

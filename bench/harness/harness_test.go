@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestContendersTakeTurnsAndMediansAreJudged(t *testing.T) {

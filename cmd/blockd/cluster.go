@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/blockd/blockd/internal/cli"
-	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/app/cli"
+	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/cluster"
 )

@@ -7,8 +7,8 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/daemontest"
-	"github.com/blockd/blockd/internal/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
 	"github.com/blockd/blockd/net/cluster"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/willabides/kongplete"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/cli"
-	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/app/cli"
+	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/net/client"
 )
 

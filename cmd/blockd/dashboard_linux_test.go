@@ -19,9 +19,9 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/daemontest"
-	"github.com/blockd/blockd/internal/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
 )
 
 var screenshots = flag.String("screenshots", "", "keep the dashboard's screenshots in this `directory`, after a longer run")

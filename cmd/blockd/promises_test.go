@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestEveryFlagIsRecordedAndDocumented(t *testing.T) {

@@ -4,9 +4,9 @@ import (
 	"fmt"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/cli"
-	"github.com/blockd/blockd/internal/config"
-	"github.com/blockd/blockd/internal/daemon"
+	"github.com/blockd/blockd/internal/app/cli"
+	"github.com/blockd/blockd/internal/app/config"
+	"github.com/blockd/blockd/internal/app/daemon"
 	"github.com/blockd/blockd/net/auth"
 )
 

@@ -8,9 +8,9 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/certtest"
-	"github.com/blockd/blockd/internal/daemontest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
 )
 
 func addUser(t *testing.T, file string, args ...string) (token string) {

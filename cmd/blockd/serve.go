@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/config"
-	"github.com/blockd/blockd/internal/daemon"
+	"github.com/blockd/blockd/internal/app/config"
+	"github.com/blockd/blockd/internal/app/daemon"
 	"github.com/blockd/blockd/net/server"
 )
 

@@ -21,8 +21,8 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/daemontest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
 	"github.com/blockd/blockd/net/client"
 )
 

@@ -19,7 +19,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 	"github.com/blockd/blockd/net/spark"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
 func TestSparkTinyIndexesStayWithinTheLimit(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/certtest"
-	"github.com/blockd/blockd/internal/daemontest"
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 	"github.com/blockd/blockd/net/spark"
 )
 

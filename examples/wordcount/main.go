@@ -19,7 +19,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/net/cluster"
 	"github.com/blockd/blockd/shuffle"
 )

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
 )
 
 func shell(t *testing.T, script string) string {

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/relay"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/servertest"
 	"github.com/blockd/blockd/net/server"

@@ -16,11 +16,11 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/blockapi"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/certtest"
-	"github.com/blockd/blockd/internal/conformance"
-	"github.com/blockd/blockd/internal/etcdtest"
-	"github.com/blockd/blockd/internal/relay"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
+	"github.com/blockd/blockd/internal/testkit/conformance"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/cluster"
 )

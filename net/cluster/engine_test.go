@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/relay"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/cluster"
 	"github.com/blockd/blockd/shuffle"
 )

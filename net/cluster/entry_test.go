@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 // Entries outlive releases, so the one in the specification is a promise.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/etcdtest"
-	"github.com/blockd/blockd/internal/relay"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/cluster"
 )
 

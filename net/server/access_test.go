@@ -18,8 +18,8 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/certtest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/net/auth"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/servertest"

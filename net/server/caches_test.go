@@ -13,7 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/servertest"
 	"github.com/blockd/blockd/net/server"

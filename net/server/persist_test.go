@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blockd/blockd/internal/blocktest"
 	"github.com/blockd/blockd/internal/sockopt"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestAWriteToAFullSocketNoticesASlowReader(t *testing.T) {

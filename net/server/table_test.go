@@ -3,7 +3,7 @@ package server
 import (
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 

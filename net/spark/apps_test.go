@@ -12,8 +12,8 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
 func (f *fixture) wantApps(want string) {

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blockd/blockd/internal/certtest"
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 	"github.com/blockd/blockd/net/spark/internal/protocol"
 )
 

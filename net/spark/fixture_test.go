@@ -17,8 +17,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

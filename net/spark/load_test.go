@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 	"github.com/blockd/blockd/net/server"
 )
 

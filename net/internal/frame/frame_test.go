@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 

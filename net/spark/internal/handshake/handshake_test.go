@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/sparktest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
 // The messages in this file were sent or accepted by Spark 4.1.2's client.

@@ -12,7 +12,7 @@ import (
 	"sync"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func (s suite) missing() {

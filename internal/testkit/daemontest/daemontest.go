@@ -20,7 +20,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/net/client"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/app/config"
 )
 
 type flags struct {

@@ -16,9 +16,9 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/app/tree"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/tree"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 var must = blocktest.Must

@@ -7,8 +7,8 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/blockapi"
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/conformance"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/conformance"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -3,7 +3,7 @@ package daemon
 import (
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestTheRoutesAreRecorded(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/blocktest"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 // LimitMemory fails the test if the daemon's anonymous memory ever passes limit bytes.

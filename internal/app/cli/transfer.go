@@ -12,8 +12,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/app/tree"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/tree"
 )
 
 // Standard is the file name for standard input or output.

@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
-	"github.com/blockd/blockd/internal/blocktest"
-	"github.com/blockd/blockd/internal/relay"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 )
 
 // An Etcd is one member, which stops when the test ends.

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/blockd/blockd/internal/config"
+	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/auth"
 )
