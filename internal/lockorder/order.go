@@ -1,0 +1,70 @@
+// Package lockorder states the order of all of blockd's locks, and asserts it in
+// builds with the tag "checked". In other builds it costs nothing.
+//
+// A goroutine may wait for a lock only if every lock that it holds comes earlier in
+// the list of ranks. Trying a lock without waiting is always allowed, which is how
+// a batch comes to hold many ids. Turns, which are locks whose waiters can give up,
+// are ranked like mutexes, and so are the waits for memory and for room on disk.
+//
+// The store's gate has no rank: calls only ever try it, and Close waits for it
+// while it holds nothing.
+package lockorder
+
+// A Rank is a lock's place in the order.
+type Rank uint8
+
+// Leaf is the last rank, and that of a [Mutex] that was given no other. No lock is
+// waited for under a leaf.
+const Leaf Rank = 0
+
+// The ranks, outermost first.
+const (
+	// Resize is the turn to change a budget.
+	Resize Rank = iota + 1
+	// Memory is the wait in a budget's line. Whoever is first in line evicts, and so
+	// takes nearly every lock below.
+	Memory
+	// Reclaim is the turn to compact or evict segments, and so the wait for room on disk.
+	Reclaim
+	// Spill is the turn to write blocks out of memory, for an eviction or a Sync.
+	Spill
+	// Tombstones is the turn to record the deletes that an absent directory misses.
+	Tombstones
+	// ID is the sole right to change one id. It is held while that id is written.
+	ID
+
+	// Members guards the list of a disk's directories, across the writes that change it.
+	Members
+	// Batch is one of the buffers in which records are staged.
+	Batch
+	// Append is a directory's turn to append to its active segment.
+	Append
+	// Grow is the turn to allocate a spare segment.
+	Grow
+	// Flush is the lead in a shared call: writing marks, or syncing a file or a directory.
+	Flush
+	// Removal is held, shared, to keep a segment's file from being unlinked.
+	Removal
+	// LastChunk guards the chunk that a reader has decoded last.
+	LastChunk
+	// FileCall is one of the slots for system calls on segment files.
+	FileCall
+
+	// Disk guards the bookkeeping of package mmapdisk. From here on, no lock is held
+	// across a call on a file.
+	Disk
+	// Task guards a task's consumers and what they hold.
+	Task
+	// Values guards the table of decoded values.
+	Values
+	// Unsaved guards the list of blocks that have yet to be written.
+	Unsaved
+	// Policy guards the queues of package evict.
+	Policy
+	// IndexTree guards the order of the ids.
+	IndexTree
+	// IndexShard guards one of the index's tables, and the entries in it.
+	IndexShard
+	// IndexPool guards the memory that entries lie in.
+	IndexPool
+)

@@ -1,0 +1,68 @@
+// Package wake has the ways in which blockd's goroutines wait for one another.
+package wake
+
+import (
+	"context"
+
+	"github.com/blockd/blockd/internal/lockorder"
+)
+
+// A Bell wakes one goroutine, which listens by receiving from it. Rings that it
+// has not heard yet merge into one.
+type Bell chan struct{}
+
+// NewBell returns a bell that has not rung.
+func NewBell() Bell { return make(Bell, 1) }
+
+// Ring never waits.
+func (b Bell) Ring() {
+	select {
+	case b <- struct{}{}:
+	default:
+	}
+}
+
+// A Turn is a lock whose waiters can give up, and are served in order of arrival.
+// The goroutine that takes it gives it back.
+type Turn struct {
+	holders chan struct{}
+	rank    lockorder.Rank
+}
+
+// NewTurn returns a turn for one goroutine at a time.
+func NewTurn(rank lockorder.Rank) Turn { return NewSharedTurn(rank, 1) }
+
+// NewSharedTurn returns a turn for n goroutines at a time.
+func NewSharedTurn(rank lockorder.Rank, n int) Turn { return Turn{make(chan struct{}, n), rank} }
+
+// Take waits for the turn. It consults ctx only if it has to wait.
+func (t Turn) Take(ctx context.Context) error {
+	lockorder.MayWait(t.rank)
+	if t.TryTake() { // costs a fraction of a select that can wait
+		return nil
+	}
+	select {
+	case t.holders <- struct{}{}:
+		lockorder.Acquired(t.rank)
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// TryTake takes the turn if it is free.
+func (t Turn) TryTake() bool {
+	select {
+	case t.holders <- struct{}{}:
+		lockorder.Acquired(t.rank)
+		return true
+	default:
+		return false
+	}
+}
+
+// Give ends the caller's turn.
+func (t Turn) Give() {
+	lockorder.Released(t.rank)
+	<-t.holders
+}
