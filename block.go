@@ -36,12 +36,12 @@ func (b *Block) Read(p []byte) (int, error) {
 // ReadAt implements [io.ReaderAt].
 func (b *Block) ReadAt(p []byte, off int64) (int, error) {
 	if off < 0 {
-		return 0, failed("read", b.Info().ID, fmt.Errorf("negative offset %d", off))
+		return 0, backend.Failed("read", b.Info().ID, fmt.Errorf("negative offset %d", off))
 	}
 	n := int(max(0, min(int64(len(p)), b.Size()-off)))
 	if n > 0 {
 		if err := b.fields().Source.ReadRange(p[:n], off); err != nil {
-			return 0, failed("read", b.Info().ID, err)
+			return 0, backend.Failed("read", b.Info().ID, err)
 		}
 	}
 	if n < len(p) {
@@ -60,10 +60,10 @@ func (b *Block) Seek(offset int64, whence int) (int64, error) {
 	case io.SeekEnd:
 		offset += b.Size()
 	default:
-		return 0, failed("seek", f.Info.ID, fmt.Errorf("unknown whence %d", whence))
+		return 0, backend.Failed("seek", f.Info.ID, fmt.Errorf("unknown whence %d", whence))
 	}
 	if offset < 0 {
-		return 0, failed("seek", f.Info.ID, fmt.Errorf("negative offset %d", offset))
+		return 0, backend.Failed("seek", f.Info.ID, fmt.Errorf("negative offset %d", offset))
 	}
 	f.Offset = offset
 	return offset, nil
@@ -85,13 +85,13 @@ func (b *Block) WriteTo(w io.Writer) (int64, error) {
 // such as a [net.TCPConn].
 func (b *Block) WriteRangeTo(w io.Writer, off, n int64) (int64, error) {
 	if off < 0 || n < 0 {
-		return 0, failed("read", b.Info().ID, fmt.Errorf("negative range: %d bytes at offset %d", n, off))
+		return 0, backend.Failed("read", b.Info().ID, fmt.Errorf("negative range: %d bytes at offset %d", n, off))
 	}
 	if n = min(n, b.Size()-off); n <= 0 {
 		return 0, nil
 	}
 	written, err := b.fields().Source.WriteRange(w, off, n)
-	return written, failed("read", b.Info().ID, err)
+	return written, backend.Failed("read", b.Info().ID, err)
 }
 
 // Close lets go of the block. Calling it again does nothing.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+
+	"github.com/blockd/blockd/internal/backend"
 )
 
 // Delete removes a block, or fails with [ErrNotFound]. Its readers keep it until
@@ -19,7 +21,7 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 	if n == 0 {
 		err = cmp.Or(err, ErrNotFound)
 	}
-	return failed("delete", id, err)
+	return backend.Failed("delete", id, err)
 }
 
 // DeletePrefix deletes the blocks whose ids start with prefix, one by one, and
@@ -30,12 +32,12 @@ func (s *Store) DeletePrefix(ctx context.Context, prefix string) (int, error) {
 		defer cancel()
 		return s.removePrefix(ctx, prefix)
 	})
-	return n, failed("delete prefix", prefix, err)
+	return n, backend.Failed("delete prefix", prefix, err)
 }
 
 // deleting does what comes before and after a user's delete.
 func (s *Store) deleting(ctx context.Context, kind, name string, remove func() (int, error)) (int, error) {
-	if err := checkID(ctx, name); err != nil {
+	if err := backend.CheckID(ctx, name); err != nil {
 		return 0, err
 	} else if err := s.enter(ctx); err != nil {
 		return 0, err

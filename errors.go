@@ -1,11 +1,7 @@
 package blockd
 
 import (
-	"context"
 	"errors"
-	"fmt"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/mmapdisk"
@@ -27,7 +23,7 @@ var (
 	// ErrNoMemory means that the memory budget cannot cover a request.
 	ErrNoMemory = unified.ErrNoMemory
 	// ErrInvalidID means that an id breaks the rules of [CheckID].
-	ErrInvalidID = errors.New("invalid block id")
+	ErrInvalidID = backend.ErrInvalidID
 	// ErrInvalidOption means that an option has a bad value or contradicts
 	// another, or that a block's size is not allowed or not as announced.
 	ErrInvalidOption = errors.New("invalid option")
@@ -49,57 +45,11 @@ var (
 
 const (
 	// MaxIDLength is the length of the longest id, in bytes.
-	MaxIDLength = 1024
+	MaxIDLength = backend.MaxIDLength
 	// MaxBlockSize is the size of the largest block, in bytes.
 	MaxBlockSize = backend.MaxBlockSize
 )
 
 // CheckID returns an error wrapping [ErrInvalidID] unless id is 1 to
 // [MaxIDLength] bytes of UTF-8 without control characters.
-func CheckID(id string) error {
-	switch {
-	case id == "":
-		return fmt.Errorf("%w: it is empty", ErrInvalidID)
-	case len(id) > MaxIDLength:
-		return fmt.Errorf("%w: it has %d bytes and the limit is %d", ErrInvalidID, len(id), MaxIDLength)
-	}
-	for i, r := range id {
-		if r >= ' ' && r <= '~' {
-			continue
-		}
-		if unicode.IsControl(r) {
-			return fmt.Errorf("%w %q: control character at byte %d", ErrInvalidID, id, i)
-		}
-		if _, size := utf8.DecodeRuneInString(id[i:]); size == 1 {
-			return fmt.Errorf("%w %q: not UTF-8 at byte %d", ErrInvalidID, id, i)
-		}
-	}
-	return nil
-}
-
-// opError names the call and the block that an error belongs to. It is
-// formatted only when printed, because misses are common and mostly ignored.
-type opError struct {
-	op, id string
-	err    error
-}
-
-func (e *opError) Error() string { return fmt.Sprintf("%s %q: %v", e.op, backend.Shown(e.id), e.err) }
-func (e *opError) Unwrap() error { return e.err }
-
-func failed(op, id string, err error) error {
-	if err == nil || errors.Is(err, ErrInvalidID) {
-		return err
-	} else if named, ok := err.(*opError); ok && named.op == op && backend.Shown(named.id) == id { //nolint:errorlint // only the outermost repeats itself
-		return err
-	}
-	return &opError{op, id, err}
-}
-
-// checkID is CheckID, except that blockd's own packages may name hidden ids.
-func checkID(ctx context.Context, id string) error {
-	if backend.MayName(ctx, id) {
-		return nil
-	}
-	return CheckID(id)
-}
+func CheckID(id string) error { return backend.CheckUserID(id) }

@@ -18,7 +18,7 @@ func (s *Store) List(ctx context.Context, prefix string, options ...ReadOption) 
 	}
 	return func(yield func(Info, error) bool) {
 		if err := s.saveValues(ctx, prefix); err != nil {
-			yield(Info{}, failed("list", prefix, err))
+			yield(Info{}, backend.Failed("list", prefix, err))
 			return
 		}
 		for id, e := range s.scan(prefix, after) {
@@ -30,7 +30,7 @@ func (s *Store) List(ctx context.Context, prefix string, options ...ReadOption) 
 			}
 		}
 		if err := s.admit(ctx); err != nil {
-			yield(Info{}, failed("list", prefix, err))
+			yield(Info{}, backend.Failed("list", prefix, err))
 		}
 	}
 }

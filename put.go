@@ -22,7 +22,7 @@ import (
 // the earlier versions.
 func (s *Store) Put(ctx context.Context, id string, data []byte, options ...PutOption) error {
 	p := put{Store: s, id: id, PutOptions: backend.Apply(options), size: int64(len(data)), data: data}
-	return failed("put", id, s.explain(p.run(ctx)))
+	return backend.Failed("put", id, s.explain(p.run(ctx)))
 }
 
 // A put is a block on its way in. It owns what it has gathered until publish
@@ -72,7 +72,7 @@ func (p *put) run(ctx context.Context) error {
 
 // check refuses at once what is sure to fail.
 func (p *put) check(ctx context.Context) error {
-	if err := checkID(ctx, p.id); err != nil {
+	if err := backend.CheckID(ctx, p.id); err != nil {
 		return err
 	}
 	if problem := p.Problem(p.size); problem != "" {

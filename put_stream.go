@@ -50,7 +50,7 @@ type stream struct {
 // fail ends the stream if err is not nil.
 func (w *stream) fail(err error) error {
 	if err != nil && w.err == nil {
-		w.err = failed("write", w.id, w.explain(err))
+		w.err = backend.Failed("write", w.id, w.explain(err))
 		w.release()
 	}
 	return w.err

@@ -23,7 +23,7 @@ import (
 func (s *Store) View(ctx context.Context, id string, fn func([]byte) error, options ...ReadOption) error {
 	var p pin
 	if err := s.pin(ctx, id, &p, options); err != nil {
-		return failed("view", id, err)
+		return backend.Failed("view", id, err)
 	}
 	if p.mem == nil {
 		return s.viewRecord(ctx, id, &p, fn)
@@ -37,7 +37,7 @@ func (s *Store) viewRecord(ctx context.Context, id string, p *pin, fn func([]byt
 		r, err := s.copyToMemory(ctx, p, essential)
 		p.record.Close()
 		if err != nil {
-			return failed("view", id, s.readFailed(id, p.entry, err))
+			return backend.Failed("view", id, s.readFailed(id, p.entry, err))
 		}
 		defer s.unpin(r)
 		return fn(r.bytes())
@@ -52,7 +52,7 @@ func (s *Store) viewRecord(ctx context.Context, id string, p *pin, fn func([]byt
 	if returned { // the error is fn's own, and says nothing about this block
 		return err
 	}
-	return failed("view", id, s.readFailed(id, p.entry, err))
+	return backend.Failed("view", id, s.readFailed(id, p.entry, err))
 }
 
 // Get opens a block for reading. It keeps its memory or its file until Close.
@@ -66,16 +66,16 @@ func (s *Store) Get(ctx context.Context, id string, options ...ReadOption) (*Blo
 
 // Stat describes a block, without counting as a use of it.
 func (s *Store) Stat(ctx context.Context, id string, _ ...ReadOption) (Info, error) {
-	if err := checkID(ctx, id); err != nil {
+	if err := backend.CheckID(ctx, id); err != nil {
 		return Info{}, err
 	} else if err := s.admit(ctx); err != nil {
-		return Info{}, failed("stat", id, err)
+		return Info{}, backend.Failed("stat", id, err)
 	} else if err := s.heap.Save(ctx, id); err != nil {
-		return Info{}, failed("stat", id, err)
+		return Info{}, backend.Failed("stat", id, err)
 	}
 	b, ok := s.index.Get(id)
 	if !ok || entry(b).expired() {
-		return Info{}, failed("stat", id, s.missing())
+		return Info{}, backend.Failed("stat", id, s.missing())
 	}
 	return entry(b).info(id), nil
 }
@@ -139,7 +139,7 @@ func (s *Store) pin(ctx context.Context, id string, p *pin, options []ReadOption
 		ok = false
 	}
 	if !ok {
-		if err := checkID(ctx, id); err != nil { // an id that was found is valid
+		if err := backend.CheckID(ctx, id); err != nil { // an id that was found is valid
 			return err
 		}
 		s.hits.mine().misses.Add(1)

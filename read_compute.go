@@ -26,7 +26,7 @@ func (s *Store) GetOrCompute(ctx context.Context, id string, compute func(ctx co
 		return src.compute(ctx, compute, options)
 	})
 	if errors.Is(err, flight.ErrRecursive) {
-		return nil, failed("get", id, err)
+		return nil, backend.Failed("get", id, err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -50,7 +50,7 @@ func (src *source) compute(ctx context.Context, write func(context.Context, io.W
 		return errors.Is(err, ErrExists), err
 	}
 	if err == nil && src.mem == nil {
-		err = failed("get", src.id, src.failed(src.open(ctx, s.options.VerifyAlways)))
+		err = backend.Failed("get", src.id, src.failed(src.open(ctx, s.options.VerifyAlways)))
 	}
 	if err != nil {
 		src.Close()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lend"
 )
 
@@ -25,7 +26,7 @@ func (src *source) Stored(ctx context.Context, run *lend.Run, off, n int64, veri
 		return err
 	}
 	defer src.done()
-	return failed("read", src.id, src.failed(src.record.Stored(ctx, run, off, n, verify)))
+	return backend.Failed("read", src.id, src.failed(src.record.Stored(ctx, run, off, n, verify)))
 }
 
 func (src *source) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip int64) (int64, error) {

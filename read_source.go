@@ -26,12 +26,12 @@ const sourceClosed = 1 << 62
 func (s *Store) openSource(ctx context.Context, id string, options []ReadOption) (*source, error) {
 	src := &source{store: s, id: id}
 	if err := s.pin(ctx, id, &src.pin, options); err != nil {
-		return nil, failed("get", id, err)
+		return nil, backend.Failed("get", id, err)
 	}
 	if src.mem == nil { // let the caller hear of early damage before it has promised anything
 		if err := src.record.Verify(ctx, 0, min(src.entry.Size, 1)); err != nil {
 			src.record.Close()
-			return nil, failed("get", id, src.failed(err))
+			return nil, backend.Failed("get", id, src.failed(err))
 		}
 	}
 	return src, nil
@@ -84,7 +84,7 @@ func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
 		return int64(written), err
 	}
 	written, err := src.record.WriteTo(src.store.ctx, w, off, n)
-	if _, nested := errors.AsType[*opError](err); nested { // from w, and about another block
+	if _, nested := errors.AsType[*backend.CallError](err); nested { // from w, and about another block
 		return written, err
 	}
 	return written, src.failed(err)

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/unified"
 )
 
@@ -69,7 +70,7 @@ func (t *Task) Get(ctx context.Context, id string, options ...ReadOption) (*Bloc
 	defer t.mu.Unlock()
 	if t.closed {
 		src.Close()
-		return nil, failed("get", id, ErrClosed)
+		return nil, backend.Failed("get", id, ErrClosed)
 	}
 	if t.sources == nil {
 		t.sources = map[*source]struct{}{}

@@ -16,7 +16,7 @@ func (s values) Check(ctx context.Context, id string, options backend.PutOptions
 	if err == nil {
 		err = s.admit(ctx)
 	}
-	return failed("put", id, err)
+	return backend.Failed("put", id, err)
 }
 
 func (s values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOptions) (bool, error) {
@@ -27,14 +27,14 @@ func (s values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOption
 	}
 	l, err := s.lockOpen(ctx, v.ID)
 	if err != nil {
-		return false, failed("put", v.ID, s.explain(err))
+		return false, backend.Failed("put", v.ID, s.explain(err))
 	}
 	defer s.leave()
 	defer l.Unlock()
 	if _, exists := l.entry(); exists { // only a block can replace a block
 		return false, nil
 	} else if o.IfAbsent && s.heap.FindUnsaved(v.ID) != nil {
-		return false, failed("put", v.ID, ErrExists)
+		return false, backend.Failed("put", v.ID, ErrExists)
 	}
 	return s.heap.Hold(v), nil
 }

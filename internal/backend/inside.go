@@ -33,11 +33,6 @@ const (
 // FirstVisible sorts after every hidden id and before every other.
 const FirstVisible = "\x1f"
 
-// MayName reports whether id is hidden, and a call with ctx may name it.
-func MayName(ctx context.Context, id string) bool {
-	return IsHidden(id) && len(id) < 2048 && IsInside(ctx)
-}
-
 // IsHidden reports whether an id or a prefix is hidden.
 func IsHidden[T string | []byte](id T) bool { return len(id) > 0 && id[0] < ' ' }
 

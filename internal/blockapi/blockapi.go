@@ -7,7 +7,6 @@ import (
 	"iter"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/backend"
 )
 
 // A Store is a *blockd.Store or a *client.Client.
@@ -22,12 +21,4 @@ type Store interface {
 	DeletePrefix(ctx context.Context, prefix string) (int, error)
 	Sync(ctx context.Context) error
 	Close() error
-}
-
-// CheckID is blockd.CheckID, except that blockd's own packages may name hidden ids.
-func CheckID(ctx context.Context, id string) error {
-	if backend.MayName(ctx, id) {
-		return nil
-	}
-	return blockd.CheckID(id)
 }

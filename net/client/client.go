@@ -32,7 +32,6 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
 )
@@ -145,14 +144,14 @@ func (c *Client) admit(ctx context.Context) error {
 func (c *Client) ask(ctx context.Context, m *frame.Message) (answer reply, err error) {
 	for again := (retrier{Client: c}); ; {
 		if answer, err = c.daemon.roundTrip(ctx, m); !again.after(ctx, &err) {
-			return answer, failed(m.Type, m.ID, err)
+			return answer, nameCall(m.Type, m.ID, err)
 		}
 	}
 }
 
 // Stat describes a block without reading it.
 func (c *Client) Stat(ctx context.Context, id string, options ...blockd.ReadOption) (blockd.Info, error) {
-	if err := blockapi.CheckID(ctx, id); err != nil {
+	if err := backend.CheckID(ctx, id); err != nil {
 		return blockd.Info{}, err
 	}
 	answer, err := c.ask(ctx, &frame.Message{Type: frame.Stat, ID: id, Flags: frame.Stale.If(backend.Apply(options).Stale)})
@@ -177,7 +176,7 @@ func (c *Client) List(ctx context.Context, prefix string, options ...blockd.Read
 				return
 			}
 			for info, err := range frame.Entries(page.body) {
-				if !yield(info, failed(m.Type, prefix, err)) || err != nil {
+				if !yield(info, nameCall(m.Type, prefix, err)) || err != nil {
 					return
 				}
 				m.Text = info.ID
@@ -198,7 +197,7 @@ func (c *Client) Sync(ctx context.Context) error {
 func (c *Client) Stats(ctx context.Context) (stats blockd.Stats, err error) {
 	body, err := c.document(ctx, &frame.Message{Type: frame.Stats})
 	if err == nil {
-		err = failed(frame.Stats, "", json.Unmarshal(body, &stats))
+		err = nameCall(frame.Stats, "", json.Unmarshal(body, &stats))
 	}
 	return stats, err
 }
@@ -221,7 +220,7 @@ func (c *Client) document(ctx context.Context, m *frame.Message) (json.RawMessag
 			_, err = x.finish(ctx, &to)
 		}
 		if !again.after(ctx, &err) {
-			return to.bytes, failed(m.Type, m.ID, err) // the buffer goes to the caller for good
+			return to.bytes, nameCall(m.Type, m.ID, err) // the buffer goes to the caller for good
 		}
 	}
 }

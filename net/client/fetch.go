@@ -195,13 +195,13 @@ func (f *fetch) get(ctx context.Context, r Range, a *arrival) error {
 	a.source, s.flags, s.retries = s, frame.Verify.If(f.Verify), &f.retries
 	s.window.off, s.window.limit = r.Offset, min(cmp.Or(r.Length, firstGuess), f.Threshold)
 	if err := f.hold(ctx, a, s.window.limit); err != nil {
-		return failed(frame.Get, r.ID, err)
+		return nameCall(frame.Get, r.ID, err)
 	} else if err := s.open(cmp.Or(r.Length, math.MaxInt64), 0); err != nil {
 		return err
 	}
 	a.Info = s.info
 	size := max(min(cmp.Or(r.Length, math.MaxInt64), s.info.Size-r.Offset), 0)
-	return failed(frame.Get, r.ID, f.complete(ctx, a, r.Offset, size))
+	return nameCall(frame.Get, r.ID, f.complete(ctx, a, r.Offset, size))
 }
 
 // complete brings a range where it belongs, now that its size is known.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -58,7 +57,7 @@ func (c *Client) newReading(id string, options []blockd.ReadOption) reading {
 // open asks for length bytes from to.off, and fills to if they are within its
 // limit, or with [frame.Partial] as far as they are.
 func (r *reading) open(ctx context.Context, to *landing, length int64, flags frame.Flags) error {
-	if err := blockapi.CheckID(ctx, r.info.ID); err != nil {
+	if err := backend.CheckID(ctx, r.info.ID); err != nil {
 		return err
 	}
 	p := piece{landing: *to, length: length, flags: flags | frame.Direct}
@@ -68,7 +67,7 @@ func (r *reading) open(ctx context.Context, to *landing, length int64, flags fra
 		err = r.finish(ctx, &p)
 	}
 	*to = p.landing
-	return failed(frame.Get, r.info.ID, err)
+	return nameCall(frame.Get, r.info.ID, err)
 }
 
 // read fills p from offset off. The range must lie within the block.

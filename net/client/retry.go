@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/wire"
 )
@@ -30,14 +31,12 @@ func (c *Client) stalled() error {
 	return fmt.Errorf("%w: no progress for %v", blockd.ErrUnavailable, c.options.StallTimeout)
 }
 
-// failed names the call in an error, unless the server has.
-func failed(call frame.Type, subject string, err error) error {
+// nameCall names the call in an error, unless the server has.
+func nameCall(call frame.Type, subject string, err error) error {
 	if _, named := err.(*wire.Error); err == nil || named { //nolint:errorlint // a wrapped one is about connecting
 		return err
-	} else if subject == "" {
-		return fmt.Errorf("%v: %w", call, err)
 	}
-	return fmt.Errorf("%v %q: %w", call, subject, err)
+	return backend.Failed(call.String(), subject, err)
 }
 
 // A retrier paces the attempts at one call.

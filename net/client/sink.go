@@ -7,7 +7,6 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/wire"
@@ -16,7 +15,7 @@ import (
 // Create begins a block, which streams to the daemon as it is written and is
 // published by Commit. It is discarded if ctx ends first.
 func (c *Client) Create(ctx context.Context, id string, options ...blockd.PutOption) (*blockd.Writer, error) {
-	if err := blockapi.CheckID(ctx, id); err != nil {
+	if err := backend.CheckID(ctx, id); err != nil {
 		return nil, err
 	}
 	s := &sink{client: c, ctx: ctx, options: backend.Apply(options), buf: buffer.Get(int(c.window))}
@@ -50,7 +49,7 @@ func (s *sink) fail(err error) error {
 	if errors.Is(err, wire.ErrAgain) {
 		err = transportError{err}
 	}
-	if s.err = failed(frame.Put, s.put.ID, err); s.exchange != nil {
+	if s.err = nameCall(frame.Put, s.put.ID, err); s.exchange != nil {
 		s.detach().cancel()
 	}
 	if s.put.Once != (frame.Once{}) {

@@ -6,7 +6,6 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -15,7 +14,7 @@ const uploadFrame = maxQueued / 4
 
 // Put stores data under id, replacing any block there. It does not keep data.
 func (c *Client) Put(ctx context.Context, id string, data []byte, options ...blockd.PutOption) error {
-	if err := blockapi.CheckID(ctx, id); err != nil {
+	if err := backend.CheckID(ctx, id); err != nil {
 		return err
 	}
 	return c.put(ctx, id, data, backend.Apply(options))
@@ -56,7 +55,7 @@ func (c *Client) DeletePrefix(ctx context.Context, prefix string) (int, error) {
 }
 
 func (c *Client) remove(ctx context.Context, how frame.Type, name string) (int, error) {
-	if err := blockapi.CheckID(ctx, name); err != nil {
+	if err := backend.CheckID(ctx, name); err != nil {
 		return 0, err
 	}
 	m := frame.Message{Type: how, ID: name, Once: c.lanes.take()}
@@ -75,7 +74,7 @@ func (c *Client) change(ctx context.Context, m *frame.Message, data []byte) (ans
 			}
 		}
 		if !again.after(ctx, &err) {
-			return answer, failed(m.Type, m.ID, err)
+			return answer, nameCall(m.Type, m.ID, err)
 		}
 	}
 }

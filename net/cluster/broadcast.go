@@ -39,7 +39,7 @@ func (n *Node) Broadcast(ctx context.Context, name string, value io.Reader, size
 	if err := blockd.CheckID(name); err != nil {
 		return err
 	} else if size < 0 {
-		return failed("broadcast", name, fmt.Errorf("%w: the size is negative", blockd.ErrInvalidOption))
+		return backend.Failed("broadcast", name, fmt.Errorf("%w: the size is negative", blockd.ErrInvalidOption))
 	}
 	ctx = backend.Inside(ctx)
 	m := manifest{Prefix: broadcastID(name) + rand.Text() + "/"}
@@ -58,7 +58,7 @@ func (n *Node) Broadcast(ctx context.Context, name string, value io.Reader, size
 	if err != nil && !errors.Is(err, blockd.ErrUnavailable) {
 		_, _ = n.DeletePrefix(context.WithoutCancel(ctx), m.Prefix) // DeleteBroadcast takes what is left
 	}
-	return failed("broadcast", name, err)
+	return backend.Failed("broadcast", name, err)
 }
 
 // ReadBroadcast writes a value to w. It first copies the pieces that this node
@@ -68,7 +68,7 @@ func (n *Node) ReadBroadcast(ctx context.Context, name string, w io.Writer) erro
 	if err := blockd.CheckID(name); err != nil {
 		return err
 	}
-	return failed("read broadcast", name, n.readBroadcast(backend.Inside(ctx), name, w))
+	return backend.Failed("read broadcast", name, n.readBroadcast(backend.Inside(ctx), name, w))
 }
 
 func (n *Node) readBroadcast(ctx context.Context, name string, w io.Writer) error {
@@ -118,5 +118,5 @@ func (n *Node) DeleteBroadcast(ctx context.Context, name string) error {
 	if err == nil && deleted == 0 {
 		err = blockd.ErrNotFound
 	}
-	return failed("remove broadcast", name, err)
+	return backend.Failed("remove broadcast", name, err)
 }

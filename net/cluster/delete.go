@@ -9,20 +9,19 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/blockapi"
 )
 
 // Delete removes a block everywhere at one instant, or fails with
 // [blockd.ErrNotFound]. Its space comes back later; see [Node.AwaitDeletes].
 func (n *Node) Delete(ctx context.Context, id string) error {
-	if err := blockapi.CheckID(ctx, id); err != nil {
+	if err := backend.CheckID(ctx, id); err != nil {
 		return err
 	}
 	existed, err := n.delete(ctx, id)
 	if err == nil && !existed {
 		err = blockd.ErrNotFound
 	}
-	return failed("delete", id, err)
+	return backend.Failed("delete", id, err)
 }
 
 func (n *Node) delete(ctx context.Context, id string) (existed bool, err error) {
@@ -34,7 +33,7 @@ func (n *Node) delete(ctx context.Context, id string) (existed bool, err error) 
 // DeletePrefix deletes the blocks whose ids start with prefix, which must not be
 // empty, and returns their number.
 func (n *Node) DeletePrefix(ctx context.Context, prefix string) (int, error) {
-	if err := blockapi.CheckID(ctx, prefix); err != nil {
+	if err := backend.CheckID(ctx, prefix); err != nil {
 		return 0, err
 	}
 	var deleted atomic.Int64
@@ -48,7 +47,7 @@ func (n *Node) DeletePrefix(ctx context.Context, prefix string) (int, error) {
 		}
 		return err
 	})
-	return int(deleted.Load()), failed("delete prefix", prefix, err)
+	return int(deleted.Load()), backend.Failed("delete prefix", prefix, err)
 }
 
 // AwaitDeletes returns when the holders have been asked to delete the replicas of

@@ -19,12 +19,12 @@ func (n *Node) List(ctx context.Context, prefix string, options ...blockd.ReadOp
 	from := max(backend.Apply(options).After+"\x00", backend.FirstVisible)
 	return func(yield func(blockd.Info, error) bool) {
 		if err := n.admit(ctx); err != nil {
-			yield(blockd.Info{}, failed("list", prefix, err))
+			yield(blockd.Info{}, backend.Failed("list", prefix, err))
 			return
 		}
 		for e, err := range n.entries(ctx, prefix, from) {
 			if err != nil {
-				yield(blockd.Info{}, failed("list", prefix, err))
+				yield(blockd.Info{}, backend.Failed("list", prefix, err))
 			} else if e.visible() && !yield(n.info(e, n.guessTier(ctx, e)), nil) {
 				return
 			}
@@ -56,7 +56,7 @@ func (n *Node) Locate(ctx context.Context, ids ...string) ([]blockd.Info, error)
 		if e.visible() {
 			infos[i] = n.info(e, n.guessTier(ctx, e))
 		}
-		return failed("locate", id, err)
+		return backend.Failed("locate", id, err)
 	})
 	if err != nil {
 		return nil, err

@@ -228,10 +228,3 @@ func (n *Node) pause(d time.Duration, b bell) bool {
 	}
 	return n.life.Err() == nil
 }
-
-func failed(op, subject string, err error) error {
-	if err == nil || errors.Is(err, blockd.ErrInvalidID) {
-		return err
-	}
-	return fmt.Errorf("%s %q: %w", op, subject, err)
-}

@@ -20,7 +20,7 @@ import (
 // asks for. If it fails, nothing has changed; only after [blockd.ErrUnavailable] is
 // that not known.
 func (n *Node) Put(ctx context.Context, id string, data []byte, options ...blockd.PutOption) error {
-	return failed("put", id, n.put(ctx, id, data, backend.Apply(options), anywhere))
+	return backend.Failed("put", id, n.put(ctx, id, data, backend.Apply(options), anywhere))
 }
 
 func (n *Node) put(ctx context.Context, id string, data []byte, o backend.PutOptions, where placement) error {
@@ -56,7 +56,7 @@ type put struct {
 }
 
 func (n *Node) beginPut(ctx context.Context, id string, o backend.PutOptions, where placement) (*put, error) {
-	if err := cmp.Or(blockapi.CheckID(ctx, id), n.admit(ctx)); err != nil {
+	if err := cmp.Or(backend.CheckID(ctx, id), n.admit(ctx)); err != nil {
 		return nil, err
 	} else if problem := o.Problem(0); problem != "" {
 		return nil, fmt.Errorf("%w: %s", blockd.ErrInvalidOption, problem)

@@ -30,7 +30,7 @@ func (n *Node) Get(ctx context.Context, id string, options ...blockd.ReadOption)
 		return err
 	})
 	if err != nil {
-		return nil, failed("get", id, err)
+		return nil, backend.Failed("get", id, err)
 	}
 	return src.block(), nil
 }
@@ -64,7 +64,7 @@ func (n *Node) View(ctx context.Context, id string, fn func([]byte) error, optio
 		}
 		return call(buf.Bytes())
 	})
-	return cmp.Or(failed("view", id, err), result)
+	return cmp.Or(backend.Failed("view", id, err), result)
 }
 
 // Stat describes a block. Its Nodes are the holders that are members.
@@ -80,13 +80,13 @@ func (n *Node) Stat(ctx context.Context, id string, options ...blockd.ReadOption
 		}
 		return err
 	})
-	return info, failed("stat", id, err)
+	return info, backend.Failed("stat", id, err)
 }
 
 // read calls try with an id's entry. If no holder could help, the block may have
 // been replaced or moved meanwhile, so it looks again until nothing has changed.
 func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption, try func(entry, []Member) error) error {
-	if err := cmp.Or(blockapi.CheckID(ctx, id), n.admit(ctx)); err != nil {
+	if err := cmp.Or(backend.CheckID(ctx, id), n.admit(ctx)); err != nil {
 		return err
 	}
 	if backend.Apply(options).Stale {

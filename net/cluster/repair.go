@@ -133,7 +133,7 @@ func (n *Node) mend(ctx context.Context, e entry, pace func(bytes int64)) (entry
 		e = now
 	}
 	e, err := n.trim(ctx, e)
-	return e, failed("repair", e.id, cmp.Or(failure, err))
+	return e, backend.Failed("repair", e.id, cmp.Or(failure, err))
 }
 
 // trim takes holders off an entry: those that were removed for good, and any that
@@ -223,13 +223,13 @@ func (n *Node) Replicate(ctx context.Context, id string, replicas int) error {
 	if err := blockd.CheckID(id); err != nil {
 		return err
 	} else if replicas < 1 || replicas > blockd.MaxReplicas {
-		return failed("replicate", id, fmt.Errorf("%w: the number of replicas must be 1 to %d", blockd.ErrInvalidOption, blockd.MaxReplicas))
+		return backend.Failed("replicate", id, fmt.Errorf("%w: the number of replicas must be 1 to %d", blockd.ErrInvalidOption, blockd.MaxReplicas))
 	}
 	r, err := n.refreshRoster(ctx)
 	if err != nil {
-		return failed("replicate", id, err)
+		return backend.Failed("replicate", id, err)
 	} else if nodes := len(n.rank(r, entry{}, nil)); nodes < replicas {
-		return failed("replicate", id, tooFewNodes(replicas, nodes))
+		return backend.Failed("replicate", id, tooFewNodes(replicas, nodes))
 	}
 	_, err = n.update(ctx, id, func(e entry) (entry, bool) {
 		e.want = replicas
@@ -249,5 +249,5 @@ func (n *Node) Replicate(ctx context.Context, id string, replicas int) error {
 			_, err = n.mend(backend.Inside(ctx), e, func(int64) {})
 		}
 	}
-	return failed("replicate", id, err)
+	return backend.Failed("replicate", id, err)
 }

@@ -18,7 +18,7 @@ import (
 func (n *Node) Create(ctx context.Context, id string, options ...blockd.PutOption) (*blockd.Writer, error) {
 	p, err := n.beginPut(ctx, id, backend.Apply(options), anywhere)
 	if err != nil {
-		return nil, failed("put", id, err)
+		return nil, backend.Failed("put", id, err)
 	}
 	return p.stream()
 }
@@ -57,7 +57,7 @@ type stream struct {
 // fail ends the sink if err is not nil.
 func (s *sink) fail(err error) error {
 	if err != nil && s.err == nil {
-		s.err = failed("put", s.entry.id, err)
+		s.err = backend.Failed("put", s.entry.id, err)
 		for _, to := range s.streams {
 			to.Close()
 		}

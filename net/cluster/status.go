@@ -101,7 +101,7 @@ func (noSuchNode) Unwrap() error { return blockd.ErrNotFound }
 func (n *Node) Holdings(ctx context.Context, node string) (h Holdings, err error) {
 	r, m, err := n.member(ctx, node)
 	if err != nil {
-		return h, failed("node", node, err)
+		return h, backend.Failed("node", node, err)
 	}
 	homes := map[placement]int{}
 	for _, where := range []placement{anywhere, onLasting, withReaders} {
@@ -109,7 +109,7 @@ func (n *Node) Holdings(ctx context.Context, node string) (h Holdings, err error
 	}
 	for e, err := range n.entries(ctx, "", "") {
 		if err != nil {
-			return h, failed("node", node, err)
+			return h, backend.Failed("node", node, err)
 		} else if !e.visible() || !slices.Contains(e.holders, m.number) {
 			continue
 		}
@@ -135,7 +135,7 @@ func (n *Node) SetDraining(ctx context.Context, node string, draining bool) erro
 			done, err = n.when(ctx, []clientv3.Cmp{n.etcd.at(key, r.revisionOf(key))}, n.etcd.put(key, encode(nodeRecord{m.id, draining})))
 		}
 		if done || err != nil {
-			return failed("drain", node, err)
+			return backend.Failed("drain", node, err)
 		}
 	}
 }
@@ -146,15 +146,15 @@ func (n *Node) SetDraining(ctx context.Context, node string, draining bool) erro
 func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 	_, m, err := n.member(ctx, node)
 	if err != nil {
-		return failed("remove", node, err)
+		return backend.Failed("remove", node, err)
 	}
 	if !force {
 		if h, err := n.Holdings(ctx, node); err != nil {
 			return err
 		} else if h.Sole > 0 {
-			return failed("remove", node, fmt.Errorf("%w: %d blocks are on no other member: drain it first", blockd.ErrInvalidOption, h.Sole))
+			return backend.Failed("remove", node, fmt.Errorf("%w: %d blocks are on no other member: drain it first", blockd.ErrInvalidOption, h.Sole))
 		} else if m.accepts() {
-			return failed("remove", node, fmt.Errorf("%w: it still takes replicas: drain it first", blockd.ErrInvalidOption))
+			return backend.Failed("remove", node, fmt.Errorf("%w: it still takes replicas: drain it first", blockd.ErrInvalidOption))
 		}
 	}
 	var ops []clientv3.Op
@@ -162,5 +162,5 @@ func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 		ops = append(ops, n.etcd.delete(keys+m.Name))
 	}
 	_, err = n.guarded(ctx, ops...)
-	return failed("remove", node, err)
+	return backend.Failed("remove", node, err)
 }

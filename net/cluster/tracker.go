@@ -90,14 +90,14 @@ func (n *Node) NewTracker(ctx context.Context, options TrackerOptions) (*Tracker
 	if err := blockd.CheckID(options.Name); err != nil {
 		return nil, fmt.Errorf("name of a shuffle: %w", err)
 	} else if options.Maps < 0 || options.Maps > shuffle.MaxPartitions || options.HandOver < 0 || options.HandOver > blockd.MaxReplicas {
-		return nil, failed("track", options.Name, fmt.Errorf("%w: Maps or HandOver is out of range", blockd.ErrInvalidOption))
+		return nil, backend.Failed("track", options.Name, fmt.Errorf("%w: Maps or HandOver is out of range", blockd.ErrInvalidOption))
 	}
 	e, key, maps := n.etcd, shuffleKeys+options.Name+"\x01", strconv.Itoa(options.Maps)
 	reply, err := n.guarded(ctx, clientv3.OpTxn([]clientv3.Cmp{e.at(key, 0)}, []clientv3.Op{e.put(key, []byte(maps))}, nil), e.get(key))
 	if err != nil {
-		return nil, failed("track", options.Name, err)
+		return nil, backend.Failed("track", options.Name, err)
 	} else if has := string(found(reply, 1).Value); has != maps {
-		return nil, failed("track", options.Name, fmt.Errorf("%w: the shuffle has %s maps, not %s", blockd.ErrInvalidOption, has, maps))
+		return nil, backend.Failed("track", options.Name, fmt.Errorf("%w: the shuffle has %s maps, not %s", blockd.ErrInvalidOption, has, maps))
 	}
 	return &Tracker{node: n, options: options, key: key, created: found(reply, 1).ModRevision}, nil
 }
