@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
 	"github.com/blockd/blockd/internal/invariants"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // ErrFull means that an allocation would take [Stats.InUse] past the limit.
@@ -39,7 +39,7 @@ type Stats struct {
 type Arena struct {
 	hugePages bool
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	regions []*region
 	limit   int64 // math.MaxInt64 for none
 	stats   Stats

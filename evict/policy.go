@@ -2,8 +2,9 @@ package evict
 
 import (
 	"fmt"
-	"sync"
 	"sync/atomic"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // Options configure a [Policy].
@@ -28,7 +29,7 @@ type Policy struct {
 	// newcomers counts the new blocks that no reload has matched yet.
 	newcomers atomic.Int64
 
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	queues queues
 	ghosts ghosts
 	judge  judge
@@ -40,6 +41,7 @@ func New(o Options) (*Policy, error) {
 		return nil, fmt.Errorf("eviction budget of %d bytes is negative", o.Budget)
 	}
 	p := &Policy{}
+	p.mu.SetRank(lockorder.Policy)
 	p.budget.Store(o.Budget)
 	p.split.share.Store(startShare)
 	return p, nil

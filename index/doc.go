@@ -30,7 +30,8 @@
 //
 // # Locks
 //
-// The order is tree, shard, pool. A shard's lock guards its table and the first
-// 36 bytes of its entries; ids never change, and are read under any lock that
-// keeps their entry from being freed.
+// The tree, each shard and the pool have a lock, and package internal/lockorder
+// states their order. A shard's lock guards its table and the first 36 bytes of
+// its entries; ids never change, and are read under any lock that keeps their
+// entry from being freed.
 package index

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // ErrClosed means that the index was closed before a lock could be had.
@@ -38,7 +39,7 @@ type Index struct {
 
 // A shard is two cache lines, and a reader needs only the first.
 type shard struct {
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	closed bool
 	table  table
 
@@ -55,6 +56,11 @@ func New() (*Index, error) {
 	}
 	ix := &Index{seed: maphash.MakeSeed()}
 	ix.mem.Arena, ix.pool.mem, ix.tree.pool = a, &ix.mem, &ix.pool
+	ix.tree.mu.SetRank(lockorder.IndexTree)
+	for i := range ix.shards {
+		ix.shards[i].mu.SetRank(lockorder.IndexShard)
+	}
+	ix.pool.mu.SetRank(lockorder.IndexPool)
 	return ix, nil
 }
 

@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
-	"sync"
 
 	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A ref names a slot of the pool: a slab's number, then 8 bits of slot. Slab 0
@@ -37,7 +37,7 @@ type pool struct {
 	// release, so whoever holds a ref may follow it without the lock.
 	shelves [maxSlabs / shelfSlabs]*shelf
 
-	mu         sync.Mutex
+	mu         lockorder.Mutex
 	classes    [atID + MaxIDLen + 1]class // by slot size
 	shelfSpans []arena.Span
 	slabs      uint32 // the highest number used so far

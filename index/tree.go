@@ -2,7 +2,8 @@ package index
 
 import (
 	"slices"
-	"sync"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A tree is a B+tree of the present entries, in the order of their ids. Its
@@ -12,7 +13,7 @@ type tree struct {
 	pool    *pool
 	loading bool // it stays empty until the end of Index.Load
 
-	mu     sync.RWMutex
+	mu     lockorder.RWMutex
 	root   ref // noRef when the tree is empty
 	level  int // the root's
 	count  int

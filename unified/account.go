@@ -3,8 +3,9 @@ package unified
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // Options configure an [Account].
@@ -28,7 +29,7 @@ type Account struct {
 	evict func(context.Context, int64) (int64, error)
 	free  atomic.Int64 // spare(), as of the last unlock
 
-	mu            sync.Mutex
+	mu            lockorder.Mutex
 	limit, region int64
 	boundary      int64 // the storage pool's size; execution's is the rest
 	storage       int64
@@ -157,7 +158,7 @@ func (a *Account) Close() {
 		a.stopEvict()
 	}
 	for w := a.line.first; w != nil; w = w.next {
-		w.wake()
+		w.bell.Ring()
 	}
 	a.wakeTasks()
 }

@@ -1,6 +1,10 @@
 package unified
 
-import "context"
+import (
+	"context"
+
+	"github.com/blockd/blockd/internal/wake"
+)
 
 // A waiter is a request that free memory could not cover.
 type waiter struct {
@@ -9,14 +13,7 @@ type waiter struct {
 	promised   int64 // its part of line.promised
 	storage    bool  // all or nothing, so whoever frees the bytes can hand them over
 	served     bool  // they were handed over, and the waiter is out of the line
-	signal     chan struct{}
-}
-
-func (w *waiter) wake() {
-	select {
-	case w.signal <- struct{}{}:
-	default:
-	}
+	bell       wake.Bell
 }
 
 // A line holds waiters in order of arrival.
@@ -28,7 +25,7 @@ type line struct {
 func (l *line) join(n int64, storage bool) *waiter {
 	// The cap keeps the sum from overflowing; no real request comes near it.
 	const maxPromise = 1 << 62
-	w := &waiter{prev: l.last, n: n, storage: storage, signal: make(chan struct{}, 1)}
+	w := &waiter{prev: l.last, n: n, storage: storage, bell: wake.NewBell()}
 	w.promised = min(n, maxPromise-l.promised)
 	if l.last == nil {
 		l.first = w
@@ -65,14 +62,14 @@ func (a *Account) serve() {
 	for w := a.line.first; w != nil && !a.closed; w = a.line.first {
 		if !w.storage || w.n > a.unused() {
 			if a.stopEvict == nil {
-				w.wake()
+				w.bell.Ring()
 			}
 			return
 		}
 		a.line.leave(w)
 		a.takeStorage(w.n)
 		w.served = true
-		w.wake()
+		w.bell.Ring()
 	}
 }
 
@@ -91,7 +88,7 @@ func (a *Account) makeRoom(ctx context.Context, w *waiter, lacking func() int64)
 		case ctx.Err() != nil:
 			return nil, ctx.Err()
 		case a.line.first != w || a.stopEvict != nil:
-			a.sleep(ctx, w.signal)
+			a.sleep(ctx, w.bell)
 			continue
 		}
 		need := lacking()
@@ -115,10 +112,10 @@ func (a *Account) runEvict(ctx context.Context, need int64) (int64, error) {
 	return a.evict(ctx, need)
 }
 
-func (a *Account) sleep(ctx context.Context, signal <-chan struct{}) {
+func (a *Account) sleep(ctx context.Context, woken <-chan struct{}) {
 	a.unlock()
 	select {
-	case <-signal:
+	case <-woken:
 	case <-ctx.Done():
 	}
 	a.mu.Lock()

@@ -4,7 +4,8 @@ package flight
 import (
 	"context"
 	"errors"
-	"sync"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // ErrRecursive means that a computation asked for its own result.
@@ -15,7 +16,7 @@ type Group struct {
 	// Closed, when it is closed, sends all waiters to look again. That must fail.
 	Closed <-chan struct{}
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	flights map[string]chan struct{}
 }
 

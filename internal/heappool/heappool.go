@@ -20,6 +20,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/evict"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/unified"
 )
 
@@ -78,7 +79,7 @@ type Pool struct {
 	size    atomic.Int64
 	pending atomic.Int64 // len(unsaved)
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	nodes   map[*evict.Node]*Value
 	unsaved map[*Value]struct{}
 	failing int // unsaved values whose last save failed
@@ -88,6 +89,7 @@ type Pool struct {
 // New returns an empty pool. The limit must not be negative.
 func New(limit, region int64) *Pool {
 	p := &Pool{seed: maphash.MakeSeed(), nodes: map[*evict.Node]*Value{}, unsaved: map[*Value]struct{}{}}
+	p.mu.SetRank(lockorder.Values)
 	p.Account = unified.NewAccount(unified.Options{Limit: limit, StorageRegion: region, Evict: p.evict})
 	p.policy, _ = evict.New(evict.Options{Budget: max(limit, 0)}) // only a negative budget is refused
 	p.limit.Store(limit)
