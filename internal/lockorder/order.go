@@ -19,8 +19,20 @@ const Leaf Rank = 0
 
 // The ranks, outermost first.
 const (
+	// Upload guards the room that a native put's bytes land in. The goroutine that
+	// holds it also sends replies, and so closes blocks.
+	Upload Rank = iota + 1
+	// SparkExecutor is the sole right to change one executor's registration. It is
+	// held while the store writes that.
+	SparkExecutor
+	// SparkFiles is one of the slots for system calls on the executors' files.
+	SparkFiles
+	// SparkIndex guards a shard of the cache of shuffle indexes, also while the shard
+	// asks the store for its memory.
+	SparkIndex
+
 	// Resize is the turn to change a budget.
-	Resize Rank = iota + 1
+	Resize
 	// Memory is the wait in a budget's line. Whoever is first in line evicts, and so
 	// takes nearly every lock below.
 	Memory
