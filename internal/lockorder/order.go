@@ -19,9 +19,25 @@ const Leaf Rank = 0
 
 // The ranks, outermost first.
 const (
+	// Sorter guards a sorter's runs and batches, across the calls that open and delete runs.
+	Sorter Rank = iota + 1
+	// Replica is a node's sole right to add or drop its replica of one id. It is held
+	// while that replica is copied.
+	Replica
+	// Holders guards the replicas that a cluster's block has open, while it opens another.
+	Holders
+	// Peers guards a node's clients of other nodes, while it closes them.
+	Peers
+	// ClientWindow guards what a client's block has read ahead, while it reads more.
+	ClientWindow
+	// ClientHandle guards the note of where the daemon keeps a client's block open.
+	ClientHandle
+	// ClientDial guards a client's attempt to connect to one daemon.
+	ClientDial
+
 	// Upload guards the room that a native put's bytes land in. The goroutine that
 	// holds it also sends replies, and so closes blocks.
-	Upload Rank = iota + 1
+	Upload
 	// SparkExecutor is the sole right to change one executor's registration. It is
 	// held while the store writes that.
 	SparkExecutor
