@@ -1,6 +1,7 @@
 package blockd_test
 
 import (
+	"os"
 	"os/exec"
 	"path"
 	"slices"
@@ -78,6 +79,22 @@ func TestTheLibraryLinksNoServer(t *testing.T) {
 			if strings.Contains(dep, heavy) && !strings.HasPrefix(dep, "vendor/") {
 				t.Errorf("the root package links %s", dep)
 			}
+		}
+	}
+}
+
+// Whoever imports blockd inherits all that its go.mod requires, even for a test behind a tag.
+func TestTheModuleRequiresNoTestRig(t *testing.T) {
+	text, err := os.ReadFile("go.mod")
+	blocktest.Must(t, err)
+	for line := range strings.Lines(string(text)) {
+		for _, rig := range []string{"go.etcd.io/etcd/server", "chromedp", "porcupine"} {
+			if strings.Contains(line, rig) {
+				t.Errorf("go.mod requires %s: move what imports it to the module in systest", strings.TrimSpace(line))
+			}
+		}
+		if strings.Contains(line, "=>") {
+			t.Errorf("go install refuses a module that replaces another: %s", strings.TrimSpace(line))
 		}
 	}
 }

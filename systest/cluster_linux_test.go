@@ -1,6 +1,6 @@
 //go:build system
 
-package main
+package systest
 
 import (
 	"bytes"
@@ -13,7 +13,6 @@ import (
 	"maps"
 	"math"
 	"math/rand/v2"
-	"net"
 	"os/exec"
 	"slices"
 	"strings"
@@ -33,7 +32,10 @@ import (
 	"github.com/blockd/blockd/net/client"
 )
 
-var faultRounds = flag.Int("fault-rounds", 1, "how often to go through all kinds of fault in a cluster")
+var (
+	faultRounds = flag.Int("fault-rounds", 1, "how often to go through all kinds of fault in a cluster")
+	seed        = flag.Uint64("seed", rand.Uint64(), "seed of the calls and the faults")
+)
 
 // A fleet is three daemons and an etcd, each a process, with relays between them.
 type fleet struct {
@@ -50,15 +52,8 @@ type member struct {
 	front, toEtcd *relay.Relay
 }
 
-func freeAddr(t *testing.T) string {
-	l, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer l.Close()
-	return l.Addr().String()
-}
-
 func startFleet(t *testing.T, flags ...string) *fleet {
-	clients, peers := freeAddr(t), "http://"+freeAddr(t)
+	clients, peers := blocktest.FreeAddr(t), "http://"+blocktest.FreeAddr(t)
 	f := &fleet{t: t, flags: flags, etcdArgs: []string{
 		"--data-dir", t.TempDir(), "--listen-client-urls", "http://" + clients, "--advertise-client-urls", "http://" + clients,
 		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
@@ -142,7 +137,7 @@ func act(ctx context.Context, c *client.Client, random *rand.Rand, id string) (s
 }
 
 func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
-	t.Logf("-seed %d", *killSeed)
+	t.Logf("-seed %d", *seed)
 	f := startFleet(t, "--memory", "32m", "--lease", "2s")
 	var (
 		mu      sync.Mutex
@@ -177,7 +172,7 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 		must(t, err)
 		defer c.Close()
 		callers.Go(func() {
-			for random := rand.New(rand.NewPCG(*killSeed, uint64(i))); running.Err() == nil; time.Sleep(2 * time.Millisecond) {
+			for random := rand.New(rand.NewPCG(*seed, uint64(i))); running.Err() == nil; time.Sleep(2 * time.Millisecond) {
 				if !record(running, c, random, fmt.Sprint(max(era.Load()-int64(random.IntN(2)), 0), "/", random.IntN(12))) {
 					time.Sleep(500 * time.Millisecond)
 				}
@@ -185,7 +180,7 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 		})
 	}
 
-	random := rand.New(rand.NewPCG(*killSeed, 99))
+	random := rand.New(rand.NewPCG(*seed, 99))
 	hold := func(r ...*relay.Relay) func() {
 		for _, r := range r {
 			r.Hold(true)

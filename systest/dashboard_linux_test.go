@@ -1,6 +1,6 @@
 //go:build system
 
-package main
+package systest
 
 import (
 	"context"
@@ -22,6 +22,7 @@ import (
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
 	"github.com/blockd/blockd/internal/testkit/etcdtest"
+	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
 var screenshots = flag.String("screenshots", "", "keep the dashboard's screenshots in this `directory`, after a longer run")
@@ -41,11 +42,23 @@ func browse(t *testing.T) context.Context {
 	return ctx
 }
 
+// registerExecutor gives an executor a map output, and makes it known to the daemon.
+func registerExecutor(t *testing.T, d *daemontest.Daemon, executor sparktest.Executor) {
+	must(t, executor.WriteMap(0, 0, []byte("a block")))
+	c, err := sparktest.Dial(d.SparkAddr())
+	must(t, err)
+	defer c.Close()
+	_, err = c.Call(executor.Register())
+	must(t, err)
+}
+
 func TestTheDashboardInChromium(t *testing.T) {
 	flags := []string{"--etcd", etcdtest.Start(t).URL, "--replicas", "2", "--disk", "1g", "--lease", "2s"}
-	d := startSpark(t, append(flags, "--node", "alpha", "--zone", "east")...)
+	sparkDir := t.TempDir()
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(),
+		append(flags, "--memory", "64m", "--node", "alpha", "--zone", "east", "--spark-listen", "127.0.0.1:0", "--spark-dirs", sparkDir)...))
 	daemontest.Start(t, daemontest.Serve(t, t.TempDir(), append(flags, "--memory", "64m", "--node", "beta", "--zone", "west")...))
-	d.register("app-"+markup, "1")
+	registerExecutor(t, d, sparktest.Executor{App: "app-" + markup, ID: "1", Dirs: []string{filepath.Join(sparkDir, "blockmgr-1")}})
 	c, data := d.Client(), blocktest.Data(1, 1<<20)
 	must(t, c.Put(t.Context(), "odd/"+markup, nil))
 

@@ -7,11 +7,9 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
 	"github.com/blockd/blockd/internal/testkit/sparktest"
@@ -27,8 +25,6 @@ type sparkDaemon struct {
 	addr        string
 }
 
-var servingSpark = regexp.MustCompile(`msg="serving Spark" address=(\S+) `)
-
 func startSpark(t *testing.T, flags ...string) *sparkDaemon {
 	root, err := filepath.EvalSymlinks(t.TempDir())
 	must(t, err)
@@ -40,8 +36,7 @@ func startSpark(t *testing.T, flags ...string) *sparkDaemon {
 func (d *sparkDaemon) start() {
 	flags := append([]string{"--memory", "64m", "--spark-listen", "127.0.0.1:0", "--spark-dirs", d.root}, d.flags...)
 	d.Daemon = daemontest.Start(d.t, daemontest.Serve(d.t, d.store, flags...))
-	blocktest.Eventually(d.t, "Spark is served", func() bool { return servingSpark.MatchString(d.Log()) })
-	d.addr = servingSpark.FindStringSubmatch(d.Log())[1]
+	d.addr = d.SparkAddr()
 }
 
 func (d *sparkDaemon) dial() *sparktest.Client {

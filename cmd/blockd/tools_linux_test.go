@@ -88,7 +88,7 @@ func TestCcacheHitsAfterARestart(t *testing.T) {
 
 func TestSccacheWritesAndHitsAfterARestart(t *testing.T) {
 	withCaches(t, func(t *testing.T, dir, url, token string, hit bool) {
-		env := []string{"SCCACHE_WEBDAV_ENDPOINT=" + url, "SCCACHE_SERVER_PORT=" + strings.Split(freeAddr(t), ":")[1]}
+		env := []string{"SCCACHE_WEBDAV_ENDPOINT=" + url, "SCCACHE_SERVER_PORT=" + strings.Split(blocktest.FreeAddr(t), ":")[1]}
 		if token != "" {
 			env = append(env, "SCCACHE_WEBDAV_TOKEN="+token)
 		}

@@ -1,15 +1,12 @@
-// Package etcdtest runs a real etcd inside the process of a test.
+// Package etcdtest runs a real etcd for a test, as a child process. It builds the
+// server from systest/etcd, so the tests need only Go, and yet the root module does
+// not require the server.
 package etcdtest
 
 import (
-	"net/url"
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
-
-	"go.etcd.io/etcd/server/v3/embed"
-	"go.uber.org/zap"
 
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/relay"
@@ -25,7 +22,7 @@ type Etcd struct {
 
 	t      testing.TB
 	front  *relay.Relay
-	server *embed.Etcd
+	server *process // nil while stopped
 }
 
 // Start returns when etcd is ready.
@@ -39,36 +36,26 @@ func Start(t testing.TB) *Etcd {
 
 // Resume starts etcd again, on whatever Dir now holds.
 func (e *Etcd) Resume() {
-	config := embed.NewConfig()
-	anyPort := []url.URL{{Scheme: "http", Host: "127.0.0.1:0"}}
-	config.Dir, config.ListenClientUrls, config.ListenPeerUrls = e.Dir, anyPort, anyPort
-	config.TickMs, config.ElectionMs, config.UnsafeNoFsync, config.EnableGRPCGateway = 20, 100, true, false
-	config.ZapLoggerBuilder = embed.NewZapLoggerBuilder(zap.NewNop())
-	var err error
-	e.server, err = embed.StartEtcd(config)
-	blocktest.Must(e.t, err)
-	select {
-	case <-e.server.Server.ReadyNotify():
-	case <-time.After(time.Minute):
-		e.t.Fatal("etcd does not start")
-	}
-	e.front.Aim(e.server.Clients[0].Addr().String())
+	e.server = startProcess(e.t, quickSettings(e.Dir))
+	e.front.Aim(e.server.addr)
 }
 
 // Stop ends etcd until Resume.
 func (e *Etcd) Stop() {
-	if e.server != nil {
-		e.front.Aim("")
-		e.front.Cut()
-		e.server.Close()
-		e.server = nil
+	if e.server == nil {
+		return
 	}
+	e.front.Aim("")
+	e.front.Cut()
+	e.server.stop(e.t)
+	e.server = nil
 }
 
 // Replace stops etcd and gives it the data of a copy of Dir, or none if from is empty.
 func (e *Etcd) Replace(from string) {
 	e.Stop()
-	if blocktest.Must(e.t, os.RemoveAll(e.Dir)); from != "" {
+	blocktest.Must(e.t, os.RemoveAll(e.Dir))
+	if from != "" {
 		blocktest.Must(e.t, os.CopyFS(e.Dir, os.DirFS(from)))
 	}
 }
