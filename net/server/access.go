@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
-	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/blockd/blockd"
@@ -66,7 +64,9 @@ func callerOf(r *http.Request) caller {
 	c := caller{address: r.RemoteAddr}
 	if header := r.Header.Get("Authorization"); header != "" {
 		c.credential = auth.Token(tokenIn(header))
-	} else if state := connOf(r).tls(); state != nil && len(state.VerifiedChains) > 0 {
+		return c
+	}
+	if state := connOf(r).tls(); state != nil && len(state.VerifiedChains) > 0 {
 		c.credential = auth.Certificate(state.VerifiedChains[0][0].Subject.CommonName)
 	}
 	return c
@@ -75,7 +75,8 @@ func callerOf(r *http.Request) caller {
 // tokenIn takes a Bearer token, or the password of Basic with any user's name.
 func tokenIn(header string) string {
 	scheme, value, _ := strings.Cut(header, " ")
-	switch value = strings.TrimSpace(value); strings.ToLower(scheme) {
+	value = strings.TrimSpace(value)
+	switch strings.ToLower(scheme) {
 	case "bearer":
 		return value
 	case "basic": // some releases of Bazel use the alphabet for URLs
@@ -101,7 +102,8 @@ func (h *handler) rightsOf(c *caller) *auth.Rights {
 // an admin's act, which goes by the given name.
 func (h *handler) permit(c *caller, a action, name, subject string) (*auth.Rights, error) {
 	rights := h.rightsOf(c)
-	if rights == anyone && a != 0 && a != controlling || a == probing {
+	unrestricted := rights == anyone && a != 0 && a != controlling // an admin's act is logged even then
+	if unrestricted || a == probing {
 		return rights, nil
 	}
 	rule, known := access[a]
@@ -111,23 +113,30 @@ func (h *handler) permit(c *caller, a action, name, subject string) (*auth.Right
 		}
 		return rights, nil
 	}
+	return nil, h.deny(c, rights, a, name, subject)
+}
+
+// deny logs a refusal, and returns the error that explains it to the caller.
+func (h *handler) deny(c *caller, rights *auth.Rights, a action, name, subject string) error {
+	verb := access[a].verb
 	refusal := &wire.Error{Status: http.StatusUnauthorized, Kind: wire.Denied}
 	var user string
 	switch {
 	case rights == nil:
 		refusal.Message = "the token or certificate is no user's"
 	case rights.User() == "":
-		refusal.Message = "it takes a token or a certificate to " + rule.verb
+		refusal.Message = "it takes a token or a certificate to " + verb
 	default:
 		user = rights.User()
-		refusal.Status, refusal.Message = http.StatusForbidden, fmt.Sprintf("user %q may not %s", user, rule.verb)
+		refusal.Status, refusal.Message = http.StatusForbidden, fmt.Sprintf("user %q may not %s", user, verb)
 	}
-	if subject = subject[:min(len(subject), blockd.MaxIDLength)]; rights != nil && (a == reading || a == writing) {
+	subject = subject[:min(len(subject), blockd.MaxIDLength)]
+	if rights != nil && (a == reading || a == writing) {
 		refusal.Message += fmt.Sprintf(" %q", subject)
 	}
 	h.noisy.Warn("refused", "user", user, "from", c.address, "request", name, "subject", subject, "why", refusal.Message)
 	refusal.Message = blockd.ErrDenied.Error() + ": " + refusal.Message
-	return nil, refusal
+	return refusal
 }
 
 // listVisible is a store's List, as far as rights let the caller see.
@@ -141,36 +150,4 @@ func listVisible(ctx context.Context, store Store, rights *auth.Rights, prefix, 
 			}
 		}
 	}
-}
-
-// checkBrowser keeps out web pages, which act with the network position of whoever
-// has opened them and with any credential that the browser remembers.
-func (h *handler) checkBrowser(r *http.Request, c *caller) error {
-	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
-	_, originHost, _ := strings.Cut(origin, "://")
-	followsLink := r.URL.Path == "/" && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
-	var problem string
-	switch {
-	case origin != "" && !strings.EqualFold(originHost, r.Host),
-		site != "" && site != "same-origin" && site != "none" && !followsLink:
-		problem = "the request comes from a page of another site"
-	case (h.rules == nil || c.credential == auth.Credential{}) && connOf(r).loopback && !h.knownHost(r.Host):
-		// A page can have its own name resolve to this address, and is then no other site.
-		problem = fmt.Sprintf("the daemon does not go by the name %.100q: use localhost, or see --allow-host", r.Host)
-	default:
-		return nil
-	}
-	h.noisy.Warn("refused", "from", c.address, "why", problem)
-	return &wire.Error{Status: http.StatusForbidden, Kind: wire.Denied, Message: blockd.ErrDenied.Error() + ": " + problem}
-}
-
-func (h *handler) knownHost(host string) bool {
-	if port := strings.LastIndexByte(host, ':'); port > strings.LastIndexByte(host, ']') {
-		host = host[:port]
-	}
-	if host = strings.ToLower(strings.TrimSuffix(host, ".")); host == "" || host == "localhost" || strings.HasSuffix(host, ".localhost") {
-		return true
-	}
-	_, err := netip.ParseAddr(strings.Trim(host, "[]"))
-	return err == nil || slices.ContainsFunc(h.hosts, func(known string) bool { return strings.EqualFold(known, host) })
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"hash"
@@ -25,7 +26,9 @@ var digests = map[Digest]func() hash.Hash{"": sha256.New, SHA256: sha256.New, BL
 
 // UnmarshalText accepts a digest's name in any letter case.
 func (d *Digest) UnmarshalText(text []byte) error {
-	if *d = Digest(strings.ReplaceAll(strings.ToLower(strings.TrimSpace(string(text))), "-", "")); digests[*d] == nil {
+	name := strings.ToLower(strings.TrimSpace(string(text)))
+	*d = Digest(strings.ReplaceAll(name, "-", ""))
+	if digests[*d] == nil {
 		return fmt.Errorf("%w: unknown digest %q: use sha256 or blake3", blockd.ErrInvalidOption, text)
 	}
 	return nil
@@ -33,8 +36,22 @@ func (d *Digest) UnmarshalText(text []byte) error {
 
 // withBazel is a store in which the cache's calls take the place of its own.
 type withBazel struct {
-	*bazel.Cache
-	deeper
+	Store
+	cache *bazel.Cache
 }
 
-type deeper struct{ Store }
+func (s withBazel) Put(ctx context.Context, id string, data []byte, options ...blockd.PutOption) error {
+	return s.cache.Put(ctx, id, data, options...)
+}
+
+func (s withBazel) Create(ctx context.Context, id string, options ...blockd.PutOption) (*blockd.Writer, error) {
+	return s.cache.Create(ctx, id, options...)
+}
+
+func (s withBazel) Get(ctx context.Context, id string, options ...blockd.ReadOption) (*blockd.Block, error) {
+	return s.cache.Get(ctx, id, options...)
+}
+
+func (s withBazel) Stat(ctx context.Context, id string, options ...blockd.ReadOption) (blockd.Info, error) {
+	return s.cache.Stat(ctx, id, options...)
+}

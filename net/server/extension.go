@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -37,7 +36,8 @@ type Route struct {
 
 func (e *Extension) route(rt Route) route {
 	r := route{action: controlling, method: rt.Method, path: "/v1/" + e.Name + rt.Path}
-	if r.name = r.method + " " + r.path; rt.AnyUser {
+	r.name = r.method + " " + r.path
+	if rt.AnyUser {
 		r.action = observing
 	}
 	r.serve = func(_ *handler, r request) error { return r.reply(rt.Serve(r.Context(), r.id)) }
@@ -57,24 +57,18 @@ func routesWith(extensions []Extension) []route {
 
 // callExtension is how the native protocol reaches the routes of extensions.
 func (c *call) callExtension() (json.RawMessage, error) {
-	for _, e := range c.extensions {
+	for _, e := range c.session.handler.extensions {
 		for _, rt := range e.Routes {
 			r := e.route(rt)
-			if rest, ok := r.match(c.ID); ok && rt.Method == c.Text {
-				if _, err := c.permit(&c.caller, r.action, r.name, rest); err != nil {
-					return nil, err
-				}
-				return rt.Serve(c.ctx, rest)
+			rest, ok := r.match(c.request.ID)
+			if !ok || rt.Method != c.request.Text {
+				continue
 			}
+			if _, err := c.permit(r.action, r.name, rest); err != nil {
+				return nil, err
+			}
+			return rt.Serve(c.ctx, rest)
 		}
 	}
-	return nil, fmt.Errorf("%w: no service has the route %q", errors.ErrUnsupported, c.Text+" "+c.ID)
-}
-
-// reply sends body unless there is an error to pass on.
-func (r request) reply(body json.RawMessage, err error) error {
-	if err == nil {
-		writeJSON(r.w, http.StatusOK, body)
-	}
-	return err
+	return nil, fmt.Errorf("%w: no service has the route %q", errors.ErrUnsupported, c.request.Text+" "+c.request.ID)
 }

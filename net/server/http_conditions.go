@@ -2,9 +2,13 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/net/internal/wire"
 )
 
 // A comparison says whether a tag marked W/ can match.
@@ -19,7 +23,8 @@ const (
 func matches(lines []string, etag string, how comparison) bool {
 	for _, line := range lines {
 		for tag := range strings.SplitSeq(line, ",") {
-			if tag = strings.TrimSpace(tag); how == weak {
+			tag = strings.TrimSpace(tag)
+			if how == weak {
 				tag = strings.TrimPrefix(tag, "W/")
 			}
 			if tag == "*" || tag == etag {
@@ -66,4 +71,34 @@ func parseRange(header string, size int64) (portion, bool) {
 func parsePosition(digits string) (int64, bool) {
 	n, err := strconv.ParseUint(digits, 10, 63)
 	return int64(n), err == nil || errors.Is(err, strconv.ErrRange)
+}
+
+// A portion is a reply's status and the bytes of the block that it carries.
+type portion struct {
+	status int
+	off, n int64
+}
+
+// choose applies the request's conditions and range, in the order of RFC 9110.
+func (r request) choose(info blockd.Info) (portion, error) {
+	if tags := r.Header["If-Match"]; tags != nil && !matches(tags, wire.ETag(info.Version), strong) {
+		return portion{}, refuse(http.StatusPreconditionFailed, "block %q has changed: its ETag is now %s", r.id, wire.ETag(info.Version))
+	}
+	if tags := r.Header["If-None-Match"]; tags != nil && matches(tags, wire.ETag(info.Version), weak) {
+		return portion{status: http.StatusNotModified}, nil
+	}
+	whole := portion{http.StatusOK, 0, info.Size}
+	ranges := r.Header["Range"]
+	if len(ranges) != 1 || r.Method != http.MethodGet {
+		return whole, nil
+	}
+	if tag := r.Header.Get("If-Range"); tag != "" && tag != wire.ETag(info.Version) {
+		return whole, nil
+	}
+	p, ok := parseRange(ranges[0], info.Size)
+	if !ok {
+		r.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", info.Size))
+		return portion{}, refuse(http.StatusRequestedRangeNotSatisfiable, "%q is no range of the %d bytes of block %q", ranges[0], info.Size, r.id)
+	}
+	return p, nil
 }

@@ -20,7 +20,8 @@ const (
 func (h *handler) list(r request) (err error) {
 	limit := int64(defaultPageSize)
 	if r.query.Get("limit") != "" {
-		if limit, err = wire.Int(r.query, "limit", 1); err != nil {
+		limit, err = wire.Int(r.query, "limit", 1)
+		if err != nil {
 			return err
 		}
 	}
@@ -29,20 +30,20 @@ func (h *handler) list(r request) (err error) {
 	var count int64
 	var last, next string
 	for info, err := range listVisible(r.Context(), h.store, r.rights, r.query.Get("prefix"), r.query.Get("after")) {
-		switch {
-		case err != nil && count == 0:
+		if err != nil && count == 0 {
 			return err
-		case err != nil:
-			cutOff()
-		case count == min(limit, maxPageSize):
-			next = last
-		case count == 0:
-			writeAfter(r.w, opening, info)
-		default:
-			writeAfter(r.w, ",", info)
 		}
-		if next != "" {
+		if err != nil {
+			cutOff()
+		}
+		if count == min(limit, maxPageSize) {
+			next = last
 			break
+		}
+		if count == 0 {
+			writeAfter(r.w, opening, info)
+		} else {
+			writeAfter(r.w, ",", info)
 		}
 		count, last = count+1, info.ID
 	}
@@ -57,13 +58,13 @@ func (h *handler) list(r request) (err error) {
 // writeAfter writes some punctuation and then a value as JSON.
 func writeAfter[T blockd.Info | string](w io.Writer, punctuation string, value T) {
 	encoded, err := json.Marshal(value)
-	if err == nil {
-		_, err = io.WriteString(w, punctuation)
-	}
-	if err == nil {
-		_, err = w.Write(encoded)
-	}
 	if err != nil {
+		cutOff()
+	}
+	if _, err := io.WriteString(w, punctuation); err != nil {
+		cutOff()
+	}
+	if _, err := w.Write(encoded); err != nil {
 		cutOff()
 	}
 }

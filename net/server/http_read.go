@@ -49,7 +49,10 @@ func (h *handler) get(r request) error {
 		}
 	}
 	r.writeHeader(block.Info(), p)
-	if p.n > 0 && connOf(r.Request).sendBlock(r.w, block, p.off, p.n) != nil {
+	if p.n == 0 {
+		return nil
+	}
+	if err := connOf(r.Request).sendBlock(r.w, block, p.off, p.n); err != nil {
 		cutOff()
 	}
 	return nil
@@ -65,40 +68,11 @@ func (h *handler) head(r request) error {
 		return err
 	}
 	p, err := r.choose(info)
-	if err == nil {
-		r.writeHeader(info, p)
+	if err != nil {
+		return err
 	}
-	return err
-}
-
-// A portion is a reply's status and the bytes of the block that it carries.
-type portion struct {
-	status int
-	off, n int64
-}
-
-// choose applies the request's conditions and range, in the order of RFC 9110.
-func (r request) choose(info blockd.Info) (portion, error) {
-	if tags := r.Header["If-Match"]; tags != nil && !matches(tags, wire.ETag(info.Version), strong) {
-		return portion{}, refuse(http.StatusPreconditionFailed, "block %q has changed: its ETag is now %s", r.id, wire.ETag(info.Version))
-	}
-	if tags := r.Header["If-None-Match"]; tags != nil && matches(tags, wire.ETag(info.Version), weak) {
-		return portion{status: http.StatusNotModified}, nil
-	}
-	whole := portion{http.StatusOK, 0, info.Size}
-	ranges := r.Header["Range"]
-	if len(ranges) != 1 || r.Method != http.MethodGet {
-		return whole, nil
-	}
-	if tag := r.Header.Get("If-Range"); tag != "" && tag != wire.ETag(info.Version) {
-		return whole, nil
-	}
-	p, ok := parseRange(ranges[0], info.Size)
-	if !ok {
-		r.w.Header().Set("Content-Range", fmt.Sprintf("bytes */%d", info.Size))
-		return portion{}, refuse(http.StatusRequestedRangeNotSatisfiable, "%q is no range of the %d bytes of block %q", ranges[0], info.Size, r.id)
-	}
-	return p, nil
+	r.writeHeader(info, p)
+	return nil
 }
 
 func (r request) writeHeader(info blockd.Info, p portion) {

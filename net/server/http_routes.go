@@ -1,19 +1,14 @@
 package server
 
 import (
-	"encoding/json"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/net/auth"
-	"github.com/blockd/blockd/net/internal/bazel"
-	"github.com/blockd/blockd/net/internal/peer"
 	"github.com/blockd/blockd/net/internal/wire"
 )
 
@@ -70,42 +65,6 @@ type request struct {
 	rights *auth.Rights // when it arrived
 }
 
-type handler struct {
-	store Store
-	local bool      // the store never waits to say where a block is
-	host  peer.Host // nil outside a cluster
-	rules func() *auth.Rules
-	hosts []string
-
-	routes     []route
-	timers     []timer // by route
-	extensions []Extension
-
-	native *native
-	conns  *listener
-	meters *meters
-	log    *slog.Logger
-	noisy  *slog.Logger // for what a caller can cause at will
-}
-
-func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
-	h = &handler{
-		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
-		routes: routesWith(options.Extensions), extensions: options.Extensions,
-	}
-	if h.host, _ = store.(peer.Host); len(options.Bazel) > 0 {
-		h.store = withBazel{bazel.New(store, options.Bazel, digests[options.BazelDigest]), deeper{store}}
-	}
-	_, h.local = h.store.(*blockd.Store)
-	if h.meters, err = h.newMeters(); err != nil {
-		return nil, err
-	}
-	for _, rt := range h.routes {
-		h.timers = append(h.timers, h.meters.timer("http", rt.name))
-	}
-	return h, nil
-}
-
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()["X-Content-Type-Options"] = noSniff
 	if h.conns.crowded.Load() {
@@ -128,14 +87,18 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // admit reads a request's query, and checks that its caller may make it.
 func (h *handler) admit(rt *route, r *request) (err error) {
-	if r.query, err = rt.parseQuery(r.URL.RawQuery); err != nil {
+	r.query, err = rt.parseQuery(r.URL.RawQuery)
+	if err != nil {
 		return err
 	}
-	if r.caller = callerOf(r.Request); rt.action == probing {
+	r.caller = callerOf(r.Request)
+	if rt.action == probing {
 		return nil
-	} else if rt.path == wire.NativePath && h.isPeer(r.Request) { // it is about to be challenged
+	}
+	if rt.path == wire.NativePath && h.isPeer(r.Request) { // it is about to be challenged
 		return nil
-	} else if err := h.checkBrowser(r.Request, &r.caller); err != nil {
+	}
+	if err := h.checkBrowser(r.Request, &r.caller); err != nil {
 		return err
 	}
 	subject := r.id
@@ -146,20 +109,28 @@ func (h *handler) admit(rt *route, r *request) (err error) {
 	return err
 }
 
+// dispatch serves a request by the first route that matches it.
 func (h *handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 	for i := range h.routes {
 		rt := &h.routes[i]
-		if id, ok := rt.match(r.URL.Path); ok && rt.method == r.Method {
-			if rt.path != wire.NativePath {
-				defer h.timers[i].since(clock())
-			}
-			found := request{Request: r, w: w, id: id}
-			if err := h.admit(rt, &found); err != nil {
-				return err
-			}
-			return rt.serve(h, found)
+		id, ok := rt.match(r.URL.Path)
+		if !ok || rt.method != r.Method {
+			continue
 		}
+		if rt.path != wire.NativePath { // a session times each of its calls instead
+			defer h.timers[i].since(clock())
+		}
+		found := request{Request: r, w: w, id: id}
+		if err := h.admit(rt, &found); err != nil {
+			return err
+		}
+		return rt.serve(h, found)
 	}
+	return h.refuseUnrouted(w, r)
+}
+
+// refuseUnrouted tells a wrong path from a wrong method.
+func (h *handler) refuseUnrouted(w http.ResponseWriter, r *http.Request) error {
 	var methods []string
 	for i := range h.routes {
 		if _, ok := h.routes[i].match(r.URL.Path); ok {
@@ -191,39 +162,4 @@ func (rt *route) parseQuery(raw string) (url.Values, error) {
 		}
 	}
 	return query, nil
-}
-
-// Header values that all replies share. net/http only reads them.
-var (
-	noSniff     = []string{"nosniff"}
-	octetStream = []string{"application/octet-stream"}
-	jsonType    = []string{"application/json"}
-	byteRanges  = []string{"bytes"}
-)
-
-func refuse(status int, format string, args ...any) error {
-	return &wire.Error{Status: status, Message: fmt.Sprintf(format, args...)}
-}
-
-// cutOff ends a reply that has begun, so that nobody takes it for complete.
-func cutOff() { panic(http.ErrAbortHandler) }
-
-func writeJSON[T *wire.Error | wire.Deleted | json.RawMessage](w http.ResponseWriter, status int, value T) {
-	w.Header()["Content-Type"] = jsonType
-	w.WriteHeader(status)
-	if json.NewEncoder(w).Encode(value) != nil {
-		cutOff()
-	}
-}
-
-func (h *handler) sync(r request) error {
-	return r.done(h.store.Sync(r.Context()))
-}
-
-// done replies 204 unless there is an error to pass on.
-func (r request) done(err error) error {
-	if err == nil {
-		r.w.WriteHeader(http.StatusNoContent)
-	}
-	return err
 }

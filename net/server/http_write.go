@@ -38,7 +38,8 @@ func (h *handler) put(r request) error {
 	}
 	if _, err := h.permit(&r.caller, writing, "put", r.id); err != nil { // the rules may have changed since
 		return err
-	} else if err := w.Commit(); err != nil {
+	}
+	if err := w.Commit(); err != nil {
 		return err
 	}
 	r.w.Header().Set(wire.ETagHeader, wire.ETag(result.Version))
@@ -90,10 +91,11 @@ func (h *handler) delete(r request) error {
 
 func (h *handler) deletePrefix(r request) error {
 	n, err := h.store.DeletePrefix(r.Context(), r.query.Get("prefix"))
-	if err == nil {
-		writeJSON(r.w, http.StatusOK, wire.Deleted{Deleted: n})
+	if err != nil {
+		return err
 	}
-	return err
+	writeJSON(r.w, http.StatusOK, wire.Deleted{Deleted: n})
+	return nil
 }
 
 // refuseHeaders fails a request that has one of the named headers, which the
@@ -105,4 +107,8 @@ func (r request) refuseHeaders(names ...string) error {
 		}
 	}
 	return nil
+}
+
+func (h *handler) sync(r request) error {
+	return r.done(h.store.Sync(r.Context()))
 }

@@ -25,10 +25,10 @@ const (
 // Callers beyond the bound wait in the kernel's backlog.
 type listener struct {
 	net.Listener
-	srv   *http.Server
-	stall time.Duration
-	tls   *tls.Config
-	traffic
+	srv     *http.Server
+	stall   time.Duration
+	tls     *tls.Config
+	traffic traffic
 
 	slots   chan struct{} // an element for each connection being served
 	crowded atomic.Bool   // a connection is waiting for a slot
@@ -43,7 +43,7 @@ func newListener(l net.Listener, srv *http.Server, stall time.Duration, config *
 	sockopt.TuneListener(l)
 	limit := uint64(maxConns)
 	var files unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NOFILE, &files) == nil {
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err == nil {
 		limit = max(1, min(limit, files.Cur/3))
 	}
 	return &listener{Listener: l, srv: srv, stall: stall, tls: config, slots: make(chan struct{}, limit), closed: make(chan struct{})}
@@ -92,7 +92,8 @@ func (l *listener) takeSlot() bool {
 
 // track is the server's ConnState hook.
 func (l *listener) track(nc net.Conn, state http.ConnState) {
-	if c := nc.(*conn); state != http.StateNew && !c.used {
+	c := nc.(*conn)
+	if state != http.StateNew && !c.used {
 		c.used = true
 		l.unused.Delete(c)
 	}

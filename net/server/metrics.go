@@ -1,15 +1,11 @@
 package server
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"embed"
 	"encoding/json"
 	"fmt"
 	"net/http"
-	"net/http/pprof"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -48,31 +44,32 @@ func (h *handler) newMeters() (*meters, error) {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		figures.Collector(func(f figures.Sheet) {
 			f.Gauge("connections", "Open connections.", int64(len(h.conns.slots)))
-			f.Counter("network_sent_bytes_total", "Bytes sent.", h.conns.sent.Load())
-			f.Counter("network_received_bytes_total", "Bytes received.", h.conns.received.Load())
+			f.Counter("network_sent_bytes_total", "Bytes sent.", h.conns.traffic.sent.Load())
+			f.Counter("network_received_bytes_total", "Bytes received.", h.conns.traffic.received.Load())
 		}))
 	for _, e := range h.extensions {
-		if e.Metrics != nil {
-			if err := registry.Register(e.Metrics); err != nil {
-				return nil, err
-			}
+		if e.Metrics == nil {
+			continue
+		}
+		if err := registry.Register(e.Metrics); err != nil {
+			return nil, err
 		}
 	}
 	m.exposer = promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true})
 	return m, nil
 }
 
-// A timer times one kind of request. Its series appears with the first.
+// A timer times one kind of request. Its series appears with the first such request.
 type timer func() prometheus.Observer
 
 func (m *meters) timer(protocol, request string) timer {
 	return sync.OnceValue(func() prometheus.Observer { return m.durations.WithLabelValues(protocol, request) })
 }
 
-var epoch = time.Now()
+var started = time.Now()
 
-// clock is cheaper than time.Now, which reads two.
-func clock() time.Duration { return time.Since(epoch) }
+// clock reads only the monotonic clock, and so is cheaper than time.Now.
+func clock() time.Duration { return time.Since(started) }
 
 func (t timer) since(start time.Duration) { t().Observe((clock() - start).Seconds()) }
 
@@ -92,57 +89,16 @@ func (h *handler) figures() (json.RawMessage, error) {
 		return nil, err
 	}
 	object = fmt.Appendf(object[:len(object)-1], `,"server":{"connections":%d,"sent":%d,"received":%d}}`,
-		len(h.conns.slots), h.conns.sent.Load(), h.conns.received.Load())
+		len(h.conns.slots), h.conns.traffic.sent.Load(), h.conns.traffic.received.Load())
 	for _, e := range h.extensions {
-		if e.Status != nil && err == nil {
-			var value json.RawMessage
-			value, err = e.Status()
-			object = fmt.Appendf(object[:len(object)-1], ",%q:%s}", e.Name, value)
+		if e.Status == nil {
+			continue
 		}
+		value, err := e.Status()
+		if err != nil {
+			return nil, err
+		}
+		object = fmt.Appendf(object[:len(object)-1], ",%q:%s}", e.Name, value)
 	}
-	return object, err
-}
-
-func (h *handler) status(r request) error { return r.reply(h.figures()) }
-
-func (h *handler) metrics(r request) error {
-	h.meters.exposer.ServeHTTP(r.w, r.Request)
-	return nil
-}
-
-func (*handler) health(r request) error {
-	fmt.Fprintln(r.w, "ok")
-	return nil
-}
-
-//go:embed dashboard
-var dashboard embed.FS
-
-func (*handler) dashboard(r request) error {
-	name := "dashboard/" + cmp.Or(r.id, "index.html")
-	content, err := dashboard.ReadFile(name)
-	if err != nil {
-		return refuse(http.StatusNotFound, "the dashboard has no file %q", r.id)
-	}
-	r.w.Header().Set("Content-Security-Policy", "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'")
-	http.ServeContent(r.w, r.Request, name, time.Time{}, bytes.NewReader(content))
-	return nil
-}
-
-// profile picks pprof's handlers by hand: the mux on which they register
-// themselves also serves whatever else the program has linked.
-func (*handler) profile(r request) error {
-	serve := pprof.Index
-	switch strings.TrimPrefix(r.URL.Path, "/debug/pprof/") {
-	case "cmdline":
-		serve = pprof.Cmdline
-	case "profile":
-		serve = pprof.Profile
-	case "symbol":
-		serve = pprof.Symbol
-	case "trace":
-		serve = pprof.Trace
-	}
-	serve(r.w, r.Request)
-	return nil
+	return object, nil
 }

@@ -4,9 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"sync"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -17,7 +17,7 @@ const ledgerLanes = 8192
 // answered and not done again. A client has as many lanes as it has writes at one
 // time, so no rate of writes pushes an outcome out: only new clients do.
 type ledger struct {
-	mu            sync.Mutex
+	mu            lockorder.Mutex
 	recent, older map[[2]uint64]*attempt
 	// epoch changes when lanes are forgotten, as it does at a restart. While it is
 	// the same, a write that is not here has not been done.
@@ -34,7 +34,7 @@ type attempt struct {
 
 	done     bool
 	doubtful bool // it may have been done
-	outcome
+	outcome  outcome
 }
 
 // An outcome is what Done says of a write.
@@ -63,18 +63,22 @@ func (l *ledger) begin(once frame.Once, abort func()) (next, previous *attempt) 
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if previous = l.recent[once.Lane]; previous == nil {
+	previous = l.recent[once.Lane]
+	if previous == nil {
 		previous = l.older[once.Lane]
 	}
 	switch {
 	case previous == nil || previous.sequence < once.Sequence:
-		next.doubtful, previous = once.Epoch != 0 && once.Epoch != l.epoch, nil
+		// This is a new write, unless its earlier attempts have been forgotten.
+		next.doubtful = once.Epoch != 0 && once.Epoch != l.epoch
+		previous = nil
 	case previous.sequence > once.Sequence || previous.number >= once.Attempt:
 		return nil, nil
 	case previous.abort != nil:
 		previous.abort()
 	}
-	if l.recent[once.Lane] = next; len(l.recent) > ledgerLanes {
+	l.recent[once.Lane] = next
+	if len(l.recent) > ledgerLanes {
 		if l.older != nil {
 			l.epoch += 2 // it stays odd, so never zero
 		}
@@ -96,11 +100,11 @@ func (l *ledger) end(a *attempt) {
 // A client retries only when it has given up on a connection. So an earlier
 // attempt that is still running is on a dead one, and is ended with that.
 func (c *call) once(write func() (_ outcome, touched bool, _ error)) (err error) {
-	a, previous := c.native.ledger.begin(c.Once, c.session.cancel)
+	a, previous := c.session.native.ledger.begin(c.request.Once, c.session.cancel)
 	if a == nil {
-		return fmt.Errorf("%v %q: %w: a later attempt or write has overtaken it", c.Type, c.ID, blockd.ErrUnavailable)
+		return fmt.Errorf("%v %q: %w: a later attempt or write has overtaken it", c.request.Type, c.request.ID, blockd.ErrUnavailable)
 	}
-	defer c.native.ledger.end(a)
+	defer c.session.native.ledger.end(a)
 	if previous != nil {
 		<-previous.ended
 		a.done, a.doubtful, a.outcome = previous.done, previous.doubtful, previous.outcome
@@ -112,10 +116,13 @@ func (c *call) once(write func() (_ outcome, touched bool, _ error)) (err error)
 		if conflict && a.doubtful {
 			err = fmt.Errorf("%w: %s, which may be the doing of an attempt whose answer was lost", blockd.ErrUnavailable, err.Error())
 		}
-		a.done, a.doubtful = err == nil, a.doubtful || touched && !conflict
+		a.done = err == nil
+		if touched && !conflict {
+			a.doubtful = true
+		}
 	}
-	done := frame.Message{Type: frame.Done, Version: a.version, Length: a.count}
-	if a.replaced {
+	done := frame.Message{Type: frame.Done, Version: a.outcome.version, Length: a.outcome.count}
+	if a.outcome.replaced {
 		done.Flags = frame.Replaced
 	}
 	c.reply(&done)

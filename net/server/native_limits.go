@@ -24,6 +24,8 @@ const (
 	copySize  = 256 << 10
 )
 
+// A limit lets a connection hold own of something, and up to most while the pool,
+// whose size is pooled, has any left.
 type limit struct{ own, most, pooled int }
 
 // A pool counts what is in use of something that all connections share.
@@ -41,21 +43,28 @@ func (p *pool) give(n int) { p.used.Add(-int64(n)) }
 
 // An allowance is one connection's use of a limit. The session's lock guards it.
 type allowance struct {
-	limit
-	pool *pool
-	held int
+	limit limit
+	pool  *pool
+	held  int
 }
 
 func (a *allowance) take() bool {
-	if a.held == a.most || a.held >= a.own && !a.pool.take(1, a.pooled) {
-		return false
+	var granted bool
+	switch {
+	case a.held < a.limit.own:
+		granted = true
+	case a.held < a.limit.most:
+		granted = a.pool.take(1, a.limit.pooled)
 	}
-	a.held++
-	return true
+	if granted {
+		a.held++
+	}
+	return granted
 }
 
 func (a *allowance) give() {
-	if a.held--; a.held >= a.own {
+	a.held--
+	if a.held >= a.limit.own {
 		a.pool.give(1)
 	}
 }

@@ -21,20 +21,21 @@ func (s *session) meetPeer(challenge []byte) error {
 	if err != nil {
 		return err
 	}
-	us, store := s.host.Peering()
+	self, store := s.handler.host.Peering()
 	var theirs, ours []byte
 	if m.Type == frame.Hello && len(m.Body) > peer.ChallengeSize {
-		theirs, ours, err = us.Proofs(s.conn.Conn, challenge, m.Body[:peer.ChallengeSize])
+		theirs, ours, err = self.Proofs(s.conn.Conn, challenge, m.Body[:peer.ChallengeSize])
 	}
 	if theirs == nil || !hmac.Equal(theirs, m.Body[peer.ChallengeSize:]) {
 		const why = "the caller has another cluster secret, or wants another node"
-		s.noisy.Warn("refused", "from", s.caller.address, "why", why)
-		s.out.say(frame.Append(nil, &frame.Message{Type: frame.Error, ID: wire.Denied, Text: blockd.ErrDenied.Error() + ": " + why}))
-		s.out.flush()
+		s.handler.noisy.Warn("refused", "from", s.caller.address, "why", why)
+		s.sayLastError(wire.Denied, blockd.ErrDenied.Error()+": "+why)
 		return errors.Join(blockd.ErrDenied, err)
 	}
-	s.out.say(frame.Append(nil, &frame.Message{Type: frame.Hello, Body: ours}))
-	s.caller.node, s.store, s.local, s.calls = true, store, true, backend.Inside(s.ctx)
-	s.hear(m)
+	s.out.addFrames(frame.Append(nil, &frame.Message{Type: frame.Hello, Body: ours}))
+	s.caller.node = true
+	s.store, s.local = store, true
+	s.storeCtx = backend.Inside(s.ctx)
+	s.receiveHello(m)
 	return nil
 }

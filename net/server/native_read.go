@@ -1,14 +1,11 @@
 package server
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lend"
 	"github.com/blockd/blockd/net/internal/frame"
 )
@@ -19,41 +16,13 @@ const roomPoll = 10 * time.Millisecond
 // directFrom is the size from which a client does better to ask a holder itself.
 const directFrom = 1 << 20
 
-// A handle is an open block, shared by the calls that read it and, if it is kept,
-// by the session.
-type handle struct {
-	block  *blockd.Block
-	lender lend.Lender    // nil if the block can only be copied
-	remote backend.Remote // nil if it is here
-	users  atomic.Int32
-	// cancel, if set, ends the context that the block was opened with. A cluster's
-	// block needs that for as long as it is read.
-	cancel context.CancelFunc
-}
-
-func newHandle(block *blockd.Block) *handle {
-	h := &handle{block: block}
-	source := (*backend.Block[blockd.Info])(block).State().Source
-	h.lender, _ = source.(lend.Lender)
-	h.remote, _ = source.(backend.Remote)
-	h.users.Store(1)
-	return h
-}
-
-func (h *handle) release() {
-	if h != nil && h.users.Add(-1) == 0 {
-		if h.block.Close(); h.cancel != nil {
-			h.cancel()
-		}
-	}
-}
-
 // beginGet answers at once unless the block has to come from disk or from afar.
 func (c *call) beginGet() (finished bool, err error) {
-	if !c.local {
+	if !c.session.local {
 		return false, nil
 	}
-	if info, err := c.store.Stat(c.ctx, c.ID); err == nil && info.Tier != blockd.TierMemory {
+	info, err := c.session.store.Stat(c.ctx, c.request.ID)
+	if err == nil && info.Tier != blockd.TierMemory {
 		return false, nil
 	}
 	if err := c.open(); err != nil {
@@ -72,110 +41,100 @@ func (c *call) get() error {
 }
 
 func (c *call) readOptions() []blockd.ReadOption {
-	return readOptions(c.Flags&frame.Verify != 0, c.Flags&frame.Stale != 0)
+	return readOptions(c.request.Flags&frame.Verify != 0, c.request.Flags&frame.Stale != 0)
 }
 
 // open gets the block and describes it. It leaves in Offset and Limit the range
 // that is to be sent.
 func (c *call) open() error {
-	block, err := c.store.Get(c.ctx, c.ID, c.readOptions()...)
-	if c.Version != 0 && errors.Is(err, blockd.ErrNotFound) {
-		return fmt.Errorf("get %q: %w: version %d was being read, and is gone", c.ID, blockd.ErrChanged, c.Version)
-	} else if err != nil {
+	req := &c.request
+	block, err := c.session.store.Get(c.ctx, req.ID, c.readOptions()...)
+	if req.Version != 0 && errors.Is(err, blockd.ErrNotFound) {
+		return fmt.Errorf("get %q: %w: version %d was being read, and is gone", req.ID, blockd.ErrChanged, req.Version)
+	}
+	if err != nil {
 		return err
 	}
 	c.handle = newHandle(block)
 	reply := frame.Message{Type: frame.Info, Info: block.Info()}
-	if now := reply.Info.Version; c.Version != 0 && c.Version != now {
-		return fmt.Errorf("get %q: %w: version %d was being read, and it is now %d", c.ID, blockd.ErrChanged, c.Version, now)
+	if now := reply.Info.Version; req.Version != 0 && req.Version != now {
+		return fmt.Errorf("get %q: %w: version %d was being read, and it is now %d", req.ID, blockd.ErrChanged, req.Version, now)
 	}
-	c.Offset = min(c.Offset, reply.Info.Size)
-	length := min(c.Length, reply.Info.Size-c.Offset)
+	req.Offset = min(req.Offset, reply.Info.Size)
+	length := min(req.Length, reply.Info.Size-req.Offset)
 	switch {
-	case c.handle.remote != nil && c.Flags&frame.Direct != 0 && length >= directFrom:
-		reply.Flags, reply.Text, c.Limit = frame.Elsewhere, c.handle.remote.Address(), 0
+	case c.handle.remote != nil && req.Flags&frame.Direct != 0 && length >= directFrom:
+		reply.Flags, reply.Text = frame.Elsewhere, c.handle.remote.Address()
+		req.Limit = 0
 		c.reply(&reply)
 		return nil
-	case length <= c.Limit:
-		c.Limit = length
-	case c.Flags&frame.Partial == 0:
-		c.Limit = 0
+	case length <= req.Limit:
+		req.Limit = length
+	case req.Flags&frame.Partial == 0:
+		req.Limit = 0
 	}
-	if c.Limit < length && c.Flags&frame.Keep != 0 && c.keep() {
-		reply.Flags = frame.Kept
+	if req.Limit < length && req.Flags&frame.Keep != 0 {
+		kept := c.keep()
+		reply.Flags = frame.Kept.If(kept)
 	}
-	reply.Length = c.Limit
+	reply.Length = req.Limit
 	c.reply(&reply)
 	return nil
 }
 
-// keep shares c's block with the session, if that may hold another.
-func (c *call) keep() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.cancelled.Load() || !c.handles.take() {
-		return false
-	}
-	c.handle.users.Add(1)
-	c.kept[c.Tag], c.handle.cancel, c.outlived = c.handle, c.cancel, true
-	return true
-}
-
-// findHandle gives a Read its block, and so its id.
-func (c *call) findHandle() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.handle = c.kept[c.Handle]; c.handle != nil {
-		c.handle.users.Add(1)
-		c.ID = c.handle.block.Info().ID
-	}
-}
-
 func (c *call) beginRead() (finished bool, err error) {
+	req := &c.request
 	if c.handle == nil {
-		return true, fmt.Errorf("read: %w: no block is open under tag %d", blockd.ErrClosed, c.Handle)
+		return true, fmt.Errorf("read: %w: no block is open under tag %d", blockd.ErrClosed, req.Handle)
 	}
 	info := c.handle.block.Info()
-	if c.Limit == 0 || c.Limit > info.Size-c.Offset {
+	if req.Limit == 0 || req.Limit > info.Size-req.Offset {
 		return true, fmt.Errorf("read %q: %w: %d bytes at offset %d are no range of its %d",
-			c.ID, blockd.ErrInvalidOption, c.Limit, c.Offset, info.Size)
+			req.ID, blockd.ErrInvalidOption, req.Limit, req.Offset, info.Size)
 	}
 	return c.lendMemory(), nil
 }
 
-// lendMemory reports whether the whole range could be given to the sender.
-func (c *call) lendMemory() bool {
-	if c.Limit > 0 && c.handle.lender != nil {
+// lendMemory gives the whole range to the sender if the block is in memory. It
+// reports whether that leaves nothing to transfer.
+func (c *call) lendMemory() (done bool) {
+	if c.request.Limit > 0 && c.handle.lender != nil {
 		if data, ok := c.handle.lender.Resident(); ok {
-			c.data, c.Limit = data[c.Offset:][:c.Limit], 0
+			c.part.data, c.request.Limit = data[c.request.Offset:][:c.request.Limit], 0
 		}
 	}
-	return c.Limit == 0
+	return c.request.Limit == 0
 }
 
 // transfer sends Limit bytes from Offset, a frame at a time.
 func (c *call) transfer() error {
-	if c.lendMemory() {
+	if done := c.lendMemory(); done {
 		return nil
-	} else if c.handle.lender == nil {
+	}
+	if c.handle.lender == nil {
 		return c.transferCopies()
 	}
+	req := &c.request
 	run := new(lend.Run)
-	for end := c.Offset + c.Limit; ; {
-		err := c.handle.lender.Stored(c.ctx, run, c.Offset, c.Limit, c.Flags&frame.Verify != 0)
+	end := req.Offset + req.Limit
+	for {
+		err := c.handle.lender.Stored(c.ctx, run, req.Offset, req.Limit, req.Flags&frame.Verify != 0)
 		if errors.Is(err, errors.ErrUnsupported) {
 			return c.transferCopies()
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		c.Offset = min(end, run.Offset+int64(run.Size))
-		c.Limit = end - c.Offset
-		c.run, c.beyond = run, c.Limit
+		req.Offset = min(end, run.Offset+int64(run.Size))
+		req.Limit = end - req.Offset
+		c.part.run, c.part.beyond = run, req.Limit
 		data := frame.Message{Type: frame.Data}
 		data.Data.DescribeRun(run)
-		if c.reply(&data); c.Limit == 0 {
+		c.reply(&data)
+		if req.Limit == 0 { // finish sends the last part
 			return nil
-		} else if err := c.send(); err != nil {
+		}
+		if err := c.send(); err != nil {
 			return err
 		}
 	}
@@ -183,8 +142,8 @@ func (c *call) transfer() error {
 
 // transferCopies is transfer for a block that has to be read into a buffer.
 func (c *call) transferCopies() error {
-	for c.Limit > 0 {
-		if err := c.sendCopy(min(c.Limit, copySize-c.Offset%frame.ChunkSize)); err != nil {
+	for c.request.Limit > 0 {
+		if err := c.sendCopy(min(c.request.Limit, copySize-c.request.Offset%frame.ChunkSize)); err != nil {
 			return err
 		}
 	}
@@ -201,20 +160,21 @@ func (c *call) sendCopy(n int64) error {
 		return err
 	}
 	defer buf.Free()
-	if _, err := c.handle.block.ReadAt(buf.Bytes(), c.Offset); err != nil {
+	if _, err := c.handle.block.ReadAt(buf.Bytes(), c.request.Offset); err != nil {
 		return err
 	}
-	c.Limit -= n
-	c.data, c.beyond = buf.Bytes(), c.Limit
+	c.request.Limit -= n
+	c.part.data, c.part.beyond = buf.Bytes(), c.request.Limit
 	return c.send()
 }
 
 // allocate takes n bytes of the store's budget. The server's other buffers are
 // free again within a stall timeout, so it waits that long for room.
 func (c *call) allocate(n int) (*blockd.Buffer, error) {
-	for start := time.Now(); ; {
-		buf, err := c.native.task.Alloc(c.ctx, n)
-		if !errors.Is(err, blockd.ErrNoMemory) || time.Since(start) > 2*c.conn.stall {
+	start := time.Now()
+	for {
+		buf, err := c.session.native.task.Alloc(c.ctx, n)
+		if !errors.Is(err, blockd.ErrNoMemory) || time.Since(start) > 2*c.session.conn.stall {
 			return buf, err
 		}
 		select {

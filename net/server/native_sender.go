@@ -6,15 +6,17 @@ import (
 	"net"
 	"runtime/debug"
 	"slices"
-	"sync"
 
 	"github.com/blockd/blockd/internal/lend"
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
 const (
-	// shortPart is the most data that a part can have and not take turns.
+	// shortPart is the most data that a part can have and still be sent whole. Longer
+	// parts take turns.
 	shortPart = frame.ChunkSize
 	// roundSize bounds the short parts of one write, and also the one turn of a
 	// long part that follows them. Bytes that were just checksummed are then
@@ -39,8 +41,10 @@ type part struct {
 	beyond int64
 
 	last bool
-	sent chan struct{} // signalled for each part but the last
+	sent wake.Bell // rings for each part but the last
 }
+
+func (p *part) reset() { p.head, p.data, p.run = nil, nil, nil }
 
 func (p *part) size() int {
 	if p.run != nil {
@@ -56,8 +60,8 @@ func (p *part) wantsSendfile() bool { return p.run != nil && len(p.run.Bytes) >=
 type sender struct {
 	session *session
 
-	mu          sync.Mutex
-	said        []byte // frames of the session's own
+	mu          lockorder.Mutex
+	ownFrames   []byte // the session's, which belong to no call
 	short, long []*call
 	busy        bool
 
@@ -74,23 +78,25 @@ type sender struct {
 func (o *sender) add(c *call) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if c.size() > shortPart || c.wantsSendfile() {
+	if c.part.size() > shortPart || c.part.wantsSendfile() {
 		o.long = append(o.long, c)
 	} else {
 		o.short = append(o.short, c)
 	}
 }
 
-func (o *sender) say(frames []byte) {
+// addFrames queues frames of the session's own. A flush has to follow.
+func (o *sender) addFrames(frames []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.said = append(o.said, frames...)
+	o.ownFrames = append(o.ownFrames, frames...)
 }
 
+// ping sends a Ping, unless other bytes are leaving anyway.
 func (o *sender) ping() {
 	o.mu.Lock()
 	if !o.busy {
-		o.said = frame.Append(o.said, &frame.Message{Type: frame.Ping})
+		o.ownFrames = frame.Append(o.ownFrames, &frame.Message{Type: frame.Ping})
 	}
 	o.mu.Unlock()
 	o.flush()
@@ -106,33 +112,37 @@ func (o *sender) flush() {
 	}
 	o.busy = true
 	o.mu.Unlock()
-	if o.sendRound() {
-		o.session.workers.Go(func() {
-			for more := true; more; {
-				more = o.sendRound()
-			}
-		})
+	if more := o.sendRound(); more {
+		o.session.workers.Go(o.sendRest)
 	}
 }
 
-func (o *sender) empty() bool { return len(o.said)+len(o.short)+len(o.long) == 0 }
+func (o *sender) sendRest() {
+	for more := true; more; {
+		more = o.sendRound()
+	}
+}
+
+func (o *sender) empty() bool { return len(o.ownFrames)+len(o.short)+len(o.long) == 0 }
 
 // sendRound reports whether there is more, and otherwise clears busy. A write that
 // fails ends the session, after which rounds only let go of their parts.
 func (o *sender) sendRound() (more bool) {
 	o.choose()
-	if o.session.ctx.Err() == nil && o.write() != nil {
-		o.session.cancel()
+	if o.session.ctx.Err() == nil {
+		if err := o.write(); err != nil {
+			o.session.cancel()
+		}
 	}
 	var unfinished *call
 	for _, c := range o.round {
 		switch {
-		case len(c.data) > 0 && !c.cancelled.Load() && o.session.ctx.Err() == nil:
+		case len(c.part.data) > 0 && !c.cancelled.Load() && o.session.ctx.Err() == nil:
 			unfinished = c
-		case c.last:
+		case c.part.last:
 			c.end()
 		default:
-			c.sent <- struct{}{}
+			c.part.sent.Ring()
 		}
 	}
 	clear(o.round)
@@ -152,12 +162,12 @@ func (o *sender) choose() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.vector = o.vector[:0]
-	if len(o.said) > 0 {
-		o.vector, o.said = append(o.vector, o.said), nil
+	if len(o.ownFrames) > 0 {
+		o.vector, o.ownFrames = append(o.vector, o.ownFrames), nil
 	}
 	n := 0
 	for size := 0; n < len(o.short) && size < roundSize; n++ {
-		size += o.short[n].size()
+		size += o.short[n].part.size()
 	}
 	o.round = append(o.round[:0], o.short[:n]...)
 	o.short = slices.Delete(o.short, 0, n)
@@ -175,6 +185,7 @@ func (o *sender) choose() {
 	o.long = slices.Delete(o.long, best, best+1)
 }
 
+// precedes reports whether c's long part should get the turn before other's.
 func (c *call) precedes(other *call, byAge bool) bool {
 	if a, b := c.left(), other.left(); a != b && !byAge {
 		return a < b
@@ -182,11 +193,12 @@ func (c *call) precedes(other *call, byAge bool) bool {
 	return c.arrival < other.arrival
 }
 
+// left returns the number of bytes that c has yet to send.
 func (c *call) left() int64 {
 	if c.cancelled.Load() {
 		return 0
 	}
-	return int64(c.size()) + c.beyond
+	return int64(c.part.size()) + c.part.beyond
 }
 
 // write sends the round. Only its last part can want sendfile.
@@ -195,17 +207,17 @@ func (o *sender) write() error {
 	for _, c := range o.round {
 		switch {
 		case c.cancelled.Load():
-		case c.wantsSendfile() && o.session.conn.raw != nil:
+		case c.part.wantsSendfile() && o.session.conn.out.IsSocket():
 			if err := o.writeVector(); err != nil {
 				return err
 			}
 			return o.sendfile(c)
-		case c.run != nil:
-			o.vector = append(o.vector, c.head, c.run.Bytes)
-		case len(c.data) > 0:
+		case c.part.run != nil:
+			o.vector = append(o.vector, c.part.head, c.part.run.Bytes)
+		case len(c.part.data) > 0:
 			o.cut(c)
 		default:
-			o.vector = append(o.vector, c.head)
+			o.vector = append(o.vector, c.part.head)
 		}
 	}
 	return o.writeVector()
@@ -213,25 +225,26 @@ func (o *sender) write() error {
 
 // cut takes a frame off the front of c's data.
 func (o *sender) cut(c *call) {
-	payload := c.data[:min(len(c.data), roundSize)]
-	o.frame.Type, o.frame.Tag = frame.Data, c.Tag
-	o.frame.Data.Describe(payload, c.Offset)
+	payload := c.part.data[:min(len(c.part.data), roundSize)]
+	o.frame.Type, o.frame.Tag = frame.Data, c.request.Tag
+	o.frame.Data.Describe(payload, c.request.Offset)
 	start := len(o.heads)
-	o.heads = frame.Append(append(o.heads, c.head...), &o.frame)
+	o.heads = frame.Append(append(o.heads, c.part.head...), &o.frame)
 	o.vector = append(o.vector, o.heads[start:], payload)
-	c.head, c.data, c.Offset = nil, c.data[len(payload):], c.Offset+int64(len(payload))
+	c.part.head, c.part.data = nil, c.part.data[len(payload):]
+	c.request.Offset += int64(len(payload))
 }
 
 func (o *sender) writeVector() error {
 	conn := o.session.conn
 	if len(o.vector) == 0 {
 		return nil
-	} else if conn.raw == nil {
+	}
+	if !conn.out.IsSocket() {
 		return o.writeCopies()
 	}
 	o.buffers = o.vector
-	_, err := conn.persist(func() (int64, error) { return o.buffers.WriteTo(conn.Conn) })
-	return err
+	return conn.out.WriteBuffers(&o.buffers)
 }
 
 // writeCopies is for a connection such as TLS, which has no writev and would
@@ -248,25 +261,30 @@ func (o *sender) writeCopies() (err error) {
 	}()
 	stage := buffer.Get(32 << 10)
 	defer stage.Free()
-	for o.buffers = o.vector; len(o.buffers) > 0 && err == nil; {
+	o.buffers = o.vector
+	for len(o.buffers) > 0 && err == nil {
 		n, _ := o.buffers.Read(stage.Bytes) // it fails only by coming to its end
 		_, err = o.session.conn.Write(stage.Bytes[:n])
 	}
 	return err
 }
 
+// sendfile sends c's head and run. If the kernel cannot, the rest of the run is written.
 func (o *sender) sendfile(c *call) error {
-	conn := o.session.conn
-	conn.header = append(conn.header[:0], c.head...)
 	var sent int64
-	_, err := conn.persist(func() (int64, error) {
-		n, err := c.handle.lender.Send(o.session.ctx, socket{direct{conn}}, c.run, sent)
-		sent += n
-		return n, err
+	supported := true
+	_, err := o.session.conn.out.SendFile(c.part.head, func(to lend.Socket) (n int64, err error) {
+		if supported {
+			n, err = c.handle.lender.Send(o.session.ctx, to, c.part.run, sent)
+			sent += n
+			supported = !errors.Is(err, errors.ErrUnsupported)
+		}
+		if supported {
+			return n, err
+		}
+		written, err := to.Write(c.part.run.Bytes[sent:])
+		sent += int64(written)
+		return n + int64(written), err
 	})
-	if errors.Is(err, errors.ErrUnsupported) {
-		o.vector = append(o.vector[:0], conn.header, c.run.Bytes[sent:])
-		err = o.writeVector()
-	}
 	return err
 }

@@ -131,7 +131,8 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	if err != nil {
 		return fmt.Errorf("serve: %w", err)
 	}
-	srv.Handler, h.native = h, newNative(serving, task, h.meters)
+	h.native = newNativeShared(serving, task, h.meters)
+	srv.Handler = h
 
 	failed := make(chan error, 1)
 	go pprof.Do(requests, pprof.Labels("blockd", "serve"), func(context.Context) { failed <- srv.Serve(conns) })
@@ -139,7 +140,8 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	case err = <-failed:
 	case <-ctx.Done():
 		conns.Close()
-		if err = <-failed; errors.Is(err, net.ErrClosed) {
+		err = <-failed
+		if errors.Is(err, net.ErrClosed) {
 			err = nil
 		}
 	}
@@ -147,11 +149,12 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	conns.closeUnused()
 	drain, cancelDrain := context.WithTimeout(requests, cmp.Or(options.ShutdownTimeout, defaultShutdownTimeout))
 	defer cancelDrain()
-	defer context.AfterFunc(drain, func() {
+	cancelCutOff := context.AfterFunc(drain, func() {
 		log.Warn("cutting off requests that did not finish in time")
 		srv.Close()
 		cancelRequests()
-	})()
+	})
+	defer cancelCutOff()
 	beginDrain()
 	_ = srv.Shutdown(drain) // it knows nothing of native connections, so the wait below decides
 	conns.served.Wait()

@@ -1,4 +1,4 @@
-package server
+package outlet
 
 import (
 	"io"
@@ -37,7 +37,8 @@ func TestAWriteToAFullSocketNoticesASlowReader(t *testing.T) {
 			_, err = io.CopyN(io.Discard, far, 64<<10)
 		}
 	}()
-	if n, err := newConn(near, time.Second, new(traffic)).Write(data); err != nil {
+	c := New(near, time.Second, nil)
+	if n, err := c.Write(data); err != nil {
 		t.Errorf("cut off after %d bytes: %v", n, err)
 	}
 	far.Close()

@@ -1,0 +1,48 @@
+package server
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/blockd/blockd/net/internal/wire"
+)
+
+// Header values that all replies share. net/http only reads them.
+var (
+	noSniff     = []string{"nosniff"}
+	octetStream = []string{"application/octet-stream"}
+	jsonType    = []string{"application/json"}
+	byteRanges  = []string{"bytes"}
+)
+
+func refuse(status int, format string, args ...any) error {
+	return &wire.Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// cutOff ends a reply that has begun, so that nobody takes it for complete.
+func cutOff() { panic(http.ErrAbortHandler) }
+
+func writeJSON[T *wire.Error | wire.Deleted | json.RawMessage](w http.ResponseWriter, status int, value T) {
+	w.Header()["Content-Type"] = jsonType
+	w.WriteHeader(status)
+	if err := json.NewEncoder(w).Encode(value); err != nil {
+		cutOff()
+	}
+}
+
+// done replies 204 unless there is an error to pass on.
+func (r request) done(err error) error {
+	if err == nil {
+		r.w.WriteHeader(http.StatusNoContent)
+	}
+	return err
+}
+
+// reply sends body unless there is an error to pass on.
+func (r request) reply(body json.RawMessage, err error) error {
+	if err == nil {
+		writeJSON(r.w, http.StatusOK, body)
+	}
+	return err
+}

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/net/internal/frame"
+)
+
+// nativeShared is what the native connections of a server share.
+type nativeShared struct {
+	serving context.Context // ends when the server begins to drain
+	task    *blockd.Task
+	ledger  *ledger
+	timers  [256]timer // by type of request
+
+	requests, uploads, handles, eager pool
+}
+
+func newNativeShared(serving context.Context, task *blockd.Task, meters *meters) *nativeShared {
+	n := &nativeShared{serving: serving, task: task, ledger: newLedger()}
+	for t, row := range &messages {
+		if row.serve != nil {
+			n.timers[t] = meters.timer("native", frame.Type(t).String())
+		}
+	}
+	return n
+}
+
+// upgrade takes the connection from net/http, and serves it until it ends.
+func (h *handler) upgrade(r request) error {
+	header := r.w.Header()
+	header.Set("Upgrade", frame.Protocol)
+	if !offers(r.Header["Upgrade"], frame.Protocol) {
+		return refuse(http.StatusUpgradeRequired, "this server speaks %s, and was offered %q", frame.Protocol, r.Header["Upgrade"])
+	}
+	_, buffered, err := http.NewResponseController(r.w).Hijack()
+	if err != nil {
+		return err
+	}
+	defer h.conns.release()
+	c := connOf(r.Request)
+	defer c.Close()
+	if buffered.Reader.Buffered() > 0 { // the client did not wait for the answer, as it has to
+		return nil
+	}
+	h.newSession(r.Context(), c, r.caller).serve(h.isPeer(r.Request))
+	return nil
+}
+
+func offers(values []string, protocol string) bool {
+	for offer := range strings.SplitSeq(strings.Join(values, ","), ",") {
+		if strings.EqualFold(strings.TrimSpace(offer), protocol) {
+			return true
+		}
+	}
+	return false
+}
