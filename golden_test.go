@@ -2,6 +2,7 @@ package blockd_test
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"flag"
 	"fmt"
 	"os"
@@ -47,6 +48,19 @@ func writeGolden(t *testing.T, golden string, options blockd.Options) {
 	blocktest.Must(t, s.Delete(t.Context(), "deleted"))
 	blocktest.Must(t, s.Close())
 	blocktest.Snapshot(t, golden, dir)
+}
+
+// A golden store that was written again would only show that the code reads what it writes.
+func TestTheGoldenStoresAreRecorded(t *testing.T) {
+	paths, err := filepath.Glob("testdata/golden/*/*")
+	blocktest.Must(t, err)
+	var lines []string
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		blocktest.Must(t, err)
+		lines = append(lines, fmt.Sprintf("%x  %s", sha256.Sum256(content), path))
+	}
+	blocktest.WantRecorded(t, "testdata/golden.txt", lines)
 }
 
 func TestEveryFormatVersionOpens(t *testing.T) {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"strings"
@@ -13,12 +14,15 @@ func TestEveryFlagIsRecordedAndDocumented(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/commands.md")
 	must(t, err)
 	var lines []string
-	for _, command := range newParser().Model.Leaves(false) {
-		lines = append(lines, command.Summary())
+	app := newParser().Model
+	for _, command := range append(app.Leaves(false), app.Node) {
+		if command != app.Node {
+			lines = append(lines, command.Summary())
+		}
 		for _, flag := range command.Flags {
-			line := command.Path() + " " + flag.String()
+			line := cmp.Or(command.Path(), app.Name) + " " + flag.String()
 			lines = append(lines, strings.Join(append([]string{line}, flag.Envs...), " $"))
-			if !regexp.MustCompile("--" + flag.Name + "[ `]").Match(manual) {
+			if flag != app.HelpFlag && !regexp.MustCompile("--" + flag.Name + "[ `]").Match(manual) {
 				t.Errorf("the manual lacks %s", line)
 			}
 		}

@@ -11,8 +11,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -137,23 +135,4 @@ func Flip(t testing.TB, dir string, block []byte, off int) {
 	defer f.Close()
 	_, err = f.WriteAt([]byte{^block[off]}, offset)
 	Must(t, err)
-}
-
-// WantRecorded fails the test unless the lines are those of a file that records what
-// has been promised. Lines may be added to such a file, and never taken out.
-func WantRecorded(t testing.TB, path string, lines []string) {
-	t.Helper()
-	text, err := os.ReadFile(path)
-	Must(t, err)
-	promised := strings.Split(strings.TrimSpace(string(text)), "\n")
-	for _, line := range promised {
-		if !slices.Contains(lines, line) {
-			t.Errorf("%s promises what is gone: %s", path, line)
-		}
-	}
-	for _, line := range lines {
-		if !slices.Contains(promised, line) {
-			t.Errorf("%s lacks: %s", path, line)
-		}
-	}
 }
