@@ -2,13 +2,13 @@ package blockd_test
 
 import (
 	"os"
-	"os/exec"
 	"path"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/gotool"
 )
 
 const module = "github.com/blockd/blockd"
@@ -33,9 +33,9 @@ var mayImport = map[string]string{
 }
 
 func goList(t *testing.T, args ...string) []string {
-	out, err := exec.Command("go", append([]string{"list"}, args...)...).Output()
+	out, err := gotool.Run(nil, append([]string{"list"}, args...)...)
 	blocktest.Must(t, err)
-	return strings.Split(strings.TrimSpace(string(out)), "\n")
+	return strings.Split(out, "\n")
 }
 
 // public returns a package's name in the table, or "" if it needs no row.

@@ -7,7 +7,7 @@ package daemontest
 import (
 	"bytes"
 	"crypto/tls"
-	"fmt"
+	"log"
 	"net/http"
 	"os"
 	"os/exec"
@@ -21,28 +21,36 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/gotool"
 	"github.com/blockd/blockd/net/client"
 )
 
 var binary string
 
 // Main builds the command, runs the tests and exits. Call it from TestMain.
-func Main(m *testing.M) { os.Exit(buildAndRun(m)) }
-
-func buildAndRun(m *testing.M) int {
-	dir, err := os.MkdirTemp("", "blockd-test-")
-	if err == nil {
-		defer os.RemoveAll(dir)
-		binary = filepath.Join(dir, "blockd")
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", binary, "github.com/blockd/blockd/cmd/blockd")
-		build.Stderr = os.Stderr
-		err = build.Run()
-	}
+func Main(m *testing.M) {
+	code, err := buildAndRun(m)
 	if err != nil {
-		fmt.Fprintln(os.Stderr, "building blockd:", err)
-		return 1
+		log.Fatalln("building blockd:", err)
 	}
-	return m.Run()
+	os.Exit(code)
+}
+
+func buildAndRun(m *testing.M) (code int, err error) {
+	root, err := gotool.Root()
+	if err != nil {
+		return 0, err
+	}
+	dir, err := os.MkdirTemp("", "blockd-test-")
+	if err != nil {
+		return 0, err
+	}
+	defer os.RemoveAll(dir)
+	binary = filepath.Join(dir, "blockd")
+	if _, err := gotool.Run(nil, "build", "-C", root, "-buildvcs=false", "-o", binary, "./cmd/blockd"); err != nil {
+		return 0, err
+	}
+	return m.Run(), nil
 }
 
 // Command returns blockd with args, ready to be started.

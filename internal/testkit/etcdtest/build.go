@@ -3,16 +3,16 @@ package etcdtest
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
-	"strings"
 	"sync"
 	"syscall"
+
+	"github.com/blockd/blockd/internal/testkit/gotool"
 )
 
 // build returns the path of the server in Go's build cache, where it stays for later runs.
 var build = sync.OnceValues(func() (string, error) {
-	root, err := goCommand("list", "-m", "-f", "{{.Dir}}", "github.com/blockd/blockd")
+	root, err := gotool.Root()
 	if err != nil {
 		return "", err
 	}
@@ -26,17 +26,6 @@ var build = sync.OnceValues(func() (string, error) {
 	if err := syscall.Flock(int(module.Fd()), syscall.LOCK_EX); err != nil {
 		return "", fmt.Errorf("lock %s: %w", module.Name(), err)
 	}
-	return goCommand("tool", "-C", module.Name(), "-n", "etcd")
+	// Without cgo, tests with and without -race share one build.
+	return gotool.Run([]string{"CGO_ENABLED=0"}, "tool", "-C", module.Name(), "-n", "etcd")
 })
-
-func goCommand(args ...string) (string, error) {
-	var stderr strings.Builder
-	cmd := exec.Command("go", args...)
-	cmd.Env = append(os.Environ(), "CGO_ENABLED=0") // so that tests with and without -race share one build
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		return "", fmt.Errorf("%v: %w\n%s", cmd, err, &stderr)
-	}
-	return strings.TrimSpace(string(out)), nil
-}
