@@ -83,6 +83,18 @@ func TestTheLibraryLinksNoServer(t *testing.T) {
 	}
 }
 
+func TestExamplesImportNothingInternal(t *testing.T) {
+	imports := goList(t, "-f", `{{join .Imports "\n"}}`, "./examples/...")
+	if !slices.Contains(imports, module) {
+		t.Fatalf("the examples import only %q", imports)
+	}
+	for _, dep := range imports {
+		if strings.Contains(dep+"/", "/internal/") {
+			t.Errorf("an example imports %s, so nobody can copy it out", dep)
+		}
+	}
+}
+
 // Whoever imports blockd inherits all that its go.mod requires, even for a test behind a tag.
 func TestTheModuleRequiresNoTestRig(t *testing.T) {
 	text, err := os.ReadFile("go.mod")

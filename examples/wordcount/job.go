@@ -47,18 +47,26 @@ func listFiles(folder string) (files []string, err error) {
 // run reduces one partition after another. It leaves it to the shuffle to say
 // which maps have to run: at first all, and later any whose output is lost.
 func (j *job) run(ctx context.Context) error {
-	for p := 0; p < partitions; {
-		err := j.reduce(ctx, p)
-		if missing, ok := errors.AsType[*shuffle.MissingError](err); ok {
-			err = j.runMaps(ctx, missing.Maps)
-		} else {
-			p++
-		}
-		if err != nil {
+	for partition := range partitions {
+		if err := j.finish(ctx, partition); err != nil {
 			return err
 		}
 	}
 	return j.out.Flush()
+}
+
+// finish reduces a partition, and runs the maps that it finds missing.
+func (j *job) finish(ctx context.Context, partition int) error {
+	for {
+		err := j.reduce(ctx, partition)
+		missing, ok := errors.AsType[*shuffle.MissingError](err)
+		if !ok {
+			return err
+		}
+		if err := j.runMaps(ctx, missing.Maps); err != nil {
+			return err
+		}
+	}
 }
 
 // shareMaps runs maps that no process has finished, until there is none or, with
@@ -68,14 +76,16 @@ func (j *job) shareMaps(ctx context.Context, tracker shuffle.Tracker, stay bool)
 		_, err := tracker.Locate(ctx, 0, partitions)
 		if missing, ok := errors.AsType[*shuffle.MissingError](err); ok {
 			id := missing.Maps[rand.IntN(len(missing.Maps))]
-			if err = j.runMap(ctx, id); err == nil {
+			err = j.runMap(ctx, id)
+			if err == nil {
 				slog.Info("mapped", "map", id)
 				continue
 			}
 		}
 		if errors.Is(err, blockd.ErrClosed) {
-			return nil
-		} else if err != nil || !stay {
+			return nil // the job is over
+		}
+		if err != nil || !stay {
 			return err
 		}
 		time.Sleep(100 * time.Millisecond)
@@ -102,10 +112,11 @@ func (j *job) runMap(ctx context.Context, id int) error {
 			return fmt.Errorf("%s: %w", j.files[i], err)
 		}
 	}
-	if err := w.Commit(ctx); !errors.Is(err, blockd.ErrExists) { // another attempt may have won
-		return err
+	err = w.Commit(ctx)
+	if errors.Is(err, blockd.ErrExists) {
+		return nil // another attempt has won
 	}
-	return nil
+	return err
 }
 
 var one = binary.AppendUvarint(nil, 1)
@@ -118,7 +129,8 @@ func split(ctx context.Context, path string, w *shuffle.Writer) error {
 	defer f.Close()
 	words := bufio.NewScanner(f)
 	words.Buffer(nil, maxWord)
-	for words.Split(scanWord); words.Scan(); {
+	words.Split(scanWord)
+	for words.Scan() {
 		if err := w.Add(ctx, words.Bytes(), one); err != nil {
 			return err
 		}
@@ -134,7 +146,8 @@ func scanWord(data []byte, atEOF bool) (advance int, word []byte, err error) {
 	}
 	if n := bytes.IndexFunc(data[start:], func(r rune) bool { return !isLetter(r) }); n >= 0 {
 		return start + n, data[start : start+n], nil
-	} else if atEOF {
+	}
+	if atEOF {
 		return len(data), data[start:], nil
 	}
 	return start, nil, nil

@@ -6,6 +6,8 @@
 //
 // With --etcd, several processes that see the same folder share the map tasks. All
 // but one get --assist. Any of those may die, and its maps are run again.
+//
+// It imports only public packages, so its files can be copied into another module.
 package main
 
 import (
@@ -19,16 +21,15 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/net/cluster"
 	"github.com/blockd/blockd/shuffle"
 )
 
 type options struct {
-	Folder string      `arg:"" type:"existingdir" help:"Folder whose files are read."`
-	Memory config.Size `default:"64MiB" help:"Memory for the whole job."`
-	Etcd   []string    `placeholder:"URL" help:"Work with other processes, through this etcd."`
-	Assist bool        `help:"Only run map tasks, for another process that prints the counts."`
+	Folder string   `arg:"" type:"existingdir" help:"Folder whose files are read."`
+	Memory size     `default:"64MiB" help:"Memory for the whole job."`
+	Etcd   []string `placeholder:"URL" help:"Work with other processes, through this etcd."`
+	Assist bool     `help:"Only run map tasks, for another process that prints the counts."`
 }
 
 func main() {
@@ -73,9 +74,13 @@ func run(ctx context.Context, o options, stdout io.Writer) (err error) {
 		return err
 	}
 	if stage.Tracker != nil {
-		if err := j.shareMaps(ctx, stage.Tracker, o.Assist); err != nil || o.Assist {
+		if err := j.shareMaps(ctx, stage.Tracker, o.Assist); err != nil {
 			return err
 		}
 	}
-	return errors.Join(j.run(ctx), j.words.Unregister(context.WithoutCancel(ctx)))
+	if o.Assist {
+		return nil
+	}
+	err = j.run(ctx)
+	return errors.Join(err, j.words.Unregister(context.WithoutCancel(ctx)))
 }
