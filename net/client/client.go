@@ -23,16 +23,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
-	"iter"
-	"math"
 	"sync"
 	"time"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/net/internal/frame"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/peer"
 )
 
@@ -64,8 +60,10 @@ func (o Options) withDefaults() (Options, error) {
 	if o.MaxView < 0 || min(o.RetryTime, o.KeepAlive, o.StallTimeout) < 0 {
 		return o, fmt.Errorf("%w: MaxView or a duration is negative", blockd.ErrInvalidOption)
 	}
-	o.MaxView, o.Retries = cmp.Or(o.MaxView, 64<<20), max(cmp.Or(o.Retries, 3), 0)
-	o.RetryTime, o.KeepAlive = cmp.Or(o.RetryTime, 15*time.Second), cmp.Or(o.KeepAlive, 15*time.Second)
+	o.MaxView = cmp.Or(o.MaxView, 64<<20)
+	o.Retries = max(cmp.Or(o.Retries, 3), 0)
+	o.RetryTime = cmp.Or(o.RetryTime, 15*time.Second)
+	o.KeepAlive = cmp.Or(o.KeepAlive, 15*time.Second)
 	o.StallTimeout = cmp.Or(o.StallTimeout, 120*time.Second)
 	return o, nil
 }
@@ -81,7 +79,7 @@ type Client struct {
 
 	life    context.Context // ends at Close
 	end     context.CancelFunc
-	mu      sync.Mutex // orders the start of goroutines and Close
+	mu      lockorder.Mutex // orders the start of goroutines and Close
 	workers sync.WaitGroup
 }
 
@@ -104,7 +102,8 @@ func Dial(ctx context.Context, address string, options Options) (_ *Client, err 
 	c.life, c.end = context.WithCancel(context.Background())
 	if c.peer != nil { // a node connects when it has something to ask
 		return c, nil
-	} else if _, err := c.daemon.link(ctx); err != nil {
+	}
+	if _, err := c.daemon.link(ctx); err != nil {
 		c.Close()
 		return nil, err
 	}
@@ -138,89 +137,4 @@ func (c *Client) admit(ctx context.Context) error {
 		return blockd.ErrClosed
 	}
 	return ctx.Err()
-}
-
-// ask makes a request that changes nothing and has one frame for its answer.
-func (c *Client) ask(ctx context.Context, m *frame.Message) (answer reply, err error) {
-	for again := (retrier{Client: c}); ; {
-		if answer, err = c.daemon.roundTrip(ctx, m); !again.after(ctx, &err) {
-			return answer, nameCall(m.Type, m.ID, err)
-		}
-	}
-}
-
-// Stat describes a block without reading it.
-func (c *Client) Stat(ctx context.Context, id string, options ...blockd.ReadOption) (blockd.Info, error) {
-	if err := backend.CheckID(ctx, id); err != nil {
-		return blockd.Info{}, err
-	}
-	answer, err := c.ask(ctx, &frame.Message{Type: frame.Stat, ID: id, Flags: frame.Stale.If(backend.Apply(options).Stale)})
-	if err != nil {
-		return blockd.Info{}, err
-	}
-	answer.info.ID = id
-	return answer.info, nil
-}
-
-// List yields the blocks whose ids start with prefix, in id order, fetching
-// them a page at a time. An error ends the sequence.
-func (c *Client) List(ctx context.Context, prefix string, options ...blockd.ReadOption) iter.Seq2[blockd.Info, error] {
-	// No id is this long, so the rest of either makes no difference.
-	clip := func(s string) string { return s[:min(len(s), 2*blockd.MaxIDLength)] }
-	return func(yield func(blockd.Info, error) bool) {
-		m := frame.Message{Type: frame.List, ID: clip(prefix), Text: clip(backend.Apply(options).After)}
-		for more := true; more; {
-			page, err := c.ask(ctx, &m)
-			if err != nil {
-				yield(blockd.Info{}, err)
-				return
-			}
-			for info, err := range frame.Entries(page.body) {
-				if !yield(info, nameCall(m.Type, prefix, err)) || err != nil {
-					return
-				}
-				m.Text = info.ID
-			}
-			more = page.flags&frame.More != 0
-		}
-	}
-}
-
-// Sync returns when all that the daemon has acknowledged, but for MemoryOnly
-// blocks, would survive a power cut.
-func (c *Client) Sync(ctx context.Context) error {
-	_, err := c.ask(ctx, &frame.Message{Type: frame.Sync})
-	return err
-}
-
-// Stats returns the figures of the daemon's store.
-func (c *Client) Stats(ctx context.Context) (stats blockd.Stats, err error) {
-	body, err := c.document(ctx, &frame.Message{Type: frame.Stats})
-	if err == nil {
-		err = nameCall(frame.Stats, "", json.Unmarshal(body, &stats))
-	}
-	return stats, err
-}
-
-// Call makes a request of a service that shares the daemon's port, such as GET
-// /v1/spark/apps, and returns the JSON of the reply. The path is not escaped.
-func (c *Client) Call(ctx context.Context, method, path string) (json.RawMessage, error) {
-	if len(method)+len(path) > frame.MaxPage {
-		return nil, fmt.Errorf("call: %w: the path has %d bytes", blockd.ErrInvalidOption, len(path))
-	}
-	return c.document(ctx, &frame.Message{Type: frame.Call, ID: path, Text: method})
-}
-
-// document is ask for an answer of any length.
-func (c *Client) document(ctx context.Context, m *frame.Message) (json.RawMessage, error) {
-	for again := (retrier{Client: c}); ; {
-		to := landing{limit: math.MaxInt32}
-		x, err := c.daemon.start(ctx, m, &to)
-		if err == nil {
-			_, err = x.finish(ctx, &to)
-		}
-		if !again.after(ctx, &err) {
-			return to.bytes, nameCall(m.Type, m.ID, err) // the buffer goes to the caller for good
-		}
-	}
 }

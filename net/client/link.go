@@ -16,6 +16,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
 	"github.com/blockd/blockd/net/internal/wire"
@@ -38,32 +40,33 @@ type link struct {
 	in     *frame.Reader
 	epoch  uint64
 	pulse  time.Duration // between our pings
-	heard  atomic.Bool   // since the last pulse
+	heard  atomic.Bool   // something has arrived since the last pulse
 	failed atomic.Bool
-	broken chan struct{} // closed when err is set
-	bell   chan struct{} // there is something to write
-	room   *semaphore.Weighted
+	broken chan struct{}       // closed when err is set
+	bell   wake.Bell           // rings when there is something to write
+	room   *semaphore.Weighted // for payloads that wait to be written
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	err     error
 	lastTag uint64
 	pending map[uint64]*exchange
-	landing *exchange // whose memory the reader is filling
-	out     []byte
-	queued  int64 // of room, in out
+	landing *exchange // the one whose memory the reader is filling
+	out     []byte    // frames that wait to be written
+	queued  int64     // how much of room the payloads in out hold
 }
 
 // newLink exchanges greetings.
 func newLink(c *Client, socket, conn net.Conn) (*link, error) {
 	l := &link{
 		client: c, socket: socket, conn: conn, pending: map[uint64]*exchange{},
-		broken: make(chan struct{}), bell: make(chan struct{}, 1), room: semaphore.NewWeighted(maxQueued),
+		broken: make(chan struct{}), bell: wake.NewBell(), room: semaphore.NewWeighted(maxQueued),
 	}
 	l.in = frame.NewReader(l, readBuffer)
 	hello, err := l.in.Next()
 	if err != nil {
 		return nil, err
-	} else if hello.Type != frame.Hello {
+	}
+	if hello.Type != frame.Hello {
 		return nil, fmt.Errorf("the server began with %v", hello.Type)
 	}
 	l.epoch = hello.Once.Epoch
@@ -80,14 +83,20 @@ func newLink(c *Client, socket, conn net.Conn) (*link, error) {
 func (l *link) meetPeer(hello *frame.Message, challenge []byte) error {
 	counter := peer.Challenge()
 	ours, theirs, err := l.client.peer.Proofs(l.conn, challenge, counter)
-	if hello.Body = slices.Concat(counter, ours); err == nil && len(challenge) > 0 {
-		if _, err = l.conn.Write(frame.Append(nil, hello)); err == nil {
-			hello, err = l.in.Next()
+	if err != nil {
+		return err
+	}
+	hello.Body = slices.Concat(counter, ours)
+	if len(challenge) > 0 { // a server that sends none is no node, and fails the comparison below
+		if _, err := l.conn.Write(frame.Append(nil, hello)); err != nil {
+			return err
+		}
+		hello, err = l.in.Next()
+		if err != nil {
+			return err
 		}
 	}
 	switch {
-	case err != nil:
-		return err
 	case hello.Type == frame.Error:
 		return &wire.Error{Kind: hello.ID, Message: hello.Text}
 	case !hmac.Equal(hello.Body, theirs):
@@ -117,11 +126,11 @@ func (l *link) run() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, x := range l.pending {
-		l.settle(x, l.err)
+		l.end(x, l.err)
 	}
 }
 
-// fail keeps the first cause.
+// fail closes the socket. Of several causes, the link keeps the first.
 func (l *link) fail(cause error) {
 	l.mu.Lock()
 	if l.err == nil {
@@ -143,7 +152,8 @@ func (l *link) Read(p []byte) (int, error) {
 		if n > 0 {
 			l.heard.Store(true)
 			return n, nil
-		} else if !errors.Is(err, os.ErrDeadlineExceeded) {
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return 0, err
 		}
 		l.mu.Lock()
@@ -151,7 +161,8 @@ func (l *link) Read(p []byte) (int, error) {
 		if l.landing != nil && l.landing.cause != nil {
 			err = errInterrupted
 		}
-		if l.mu.Unlock(); err != nil {
+		l.mu.Unlock()
+		if err != nil {
 			return 0, err
 		}
 	}
@@ -181,13 +192,13 @@ func (l *link) receive(m *frame.Message, refusal error) error {
 	return nil
 }
 
-// enqueue needs l.mu.
+// enqueue hands a frame to the writer, unless the link has failed. It needs l.mu.
 func (l *link) enqueue(m *frame.Message, payload []byte) {
 	if l.err != nil {
 		return
 	}
 	if len(l.out) == 0 {
-		signal(l.bell)
+		l.bell.Ring()
 	}
 	l.out = append(frame.Append(l.out, m), payload...)
 }
@@ -244,7 +255,8 @@ func (l *link) keepWriting() {
 		frames, queued := l.out, l.queued
 		l.out, l.queued = spare[:0], 0
 		l.mu.Unlock()
-		if spare = frames; open && len(frames) > 0 {
+		spare = frames
+		if open && len(frames) > 0 {
 			if _, err := l.conn.Write(frames); err != nil {
 				l.fail(transportError{err})
 			}
@@ -267,7 +279,8 @@ func (l *link) keepWatch() {
 			return
 		case <-ticker.C:
 		}
-		if silence += l.pulse; l.heard.Swap(false) {
+		silence += l.pulse
+		if heard := l.heard.Swap(false); heard {
 			silence = 0
 		} else if silence >= options.KeepAlive {
 			l.fail(transportError{fmt.Errorf("%s has been silent for %v", l.socket.RemoteAddr(), options.KeepAlive)})
@@ -277,19 +290,15 @@ func (l *link) keepWatch() {
 			l.enqueue(&frame.Message{Type: frame.Ping}, nil)
 		}
 		for _, x := range l.pending {
-			if x.idle += l.pulse; !x.timed {
+			if !x.timed {
 				x.idle = 0
-			} else if x.idle > options.StallTimeout {
+				continue
+			}
+			x.idle += l.pulse
+			if x.idle > options.StallTimeout {
 				l.abandon(x, l.client.stalled())
 			}
 		}
 		l.mu.Unlock()
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

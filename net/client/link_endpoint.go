@@ -12,11 +12,11 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
@@ -25,12 +25,12 @@ import (
 
 // An endpoint is a daemon's address, and the connection to it that is in use.
 type endpoint struct {
-	client  *Client
-	url     *url.URL
-	current atomic.Pointer[link]
-	shunned atomic.Int64 // until when a holder that has failed is not tried
+	client     *Client
+	url        *url.URL
+	current    atomic.Pointer[link]
+	avoidUntil atomic.Int64 // in Unix nanoseconds; a holder that has failed is not tried before then
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	dialing *dial
 }
 
@@ -51,22 +51,28 @@ func newEndpoint(c *Client, address string) (*endpoint, error) {
 		return nil, fmt.Errorf("%w: a daemon's address looks like http://127.0.0.1:7070, not %q", blockd.ErrInvalidOption, address)
 	}
 	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
-	return &endpoint{client: c, url: u}, nil
+	e := &endpoint{client: c, url: u}
+	e.mu.SetRank(lockorder.ClientDial)
+	return e, nil
 }
 
-// holder returns the endpoint of another node, or nil if going there would mean
-// giving up TLS.
+// holder returns the endpoint of another node, or nil if that has failed lately or
+// going there would mean giving up TLS.
 func (c *Client) holder(address string) *endpoint {
 	e, err := newEndpoint(c, address)
 	if err != nil || e.url.Scheme != c.daemon.url.Scheme {
 		return nil
 	}
 	known, _ := c.holders.LoadOrStore(address, e)
-	if e = known.(*endpoint); time.Now().UnixNano() < e.shunned.Load() {
+	e = known.(*endpoint)
+	if e.avoided() {
 		return nil
 	}
 	return e
 }
+
+func (e *endpoint) avoid()        { e.avoidUntil.Store(time.Now().Add(time.Minute).UnixNano()) }
+func (e *endpoint) avoided() bool { return time.Now().UnixNano() < e.avoidUntil.Load() }
 
 // link returns a connection that has not failed yet.
 func (e *endpoint) link(ctx context.Context) (*link, error) {
@@ -85,6 +91,7 @@ func (e *endpoint) link(ctx context.Context) (*link, error) {
 	}
 }
 
+// redial starts an attempt to connect, unless one is under way or has just succeeded.
 func (e *endpoint) redial() *dial {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -92,56 +99,70 @@ func (e *endpoint) redial() *dial {
 		return d
 	}
 	d := &dial{done: make(chan struct{})}
-	settle := func(l *link, err error) {
-		if d.link, d.err = l, err; err != nil {
-			e.dialing = nil
-		}
-		e.current.Store(l)
-		close(d.done)
-	}
 	e.dialing = d
-	if !e.client.spawn(func() {
+	started := e.client.spawn(func() {
 		l, err := e.connect()
 		e.mu.Lock()
-		settle(l, err)
-		if e.mu.Unlock(); err == nil {
+		e.endDial(d, l, err)
+		e.mu.Unlock()
+		if err == nil {
 			l.run()
 		}
-	}) {
-		settle(nil, blockd.ErrClosed)
+	})
+	if !started {
+		e.endDial(d, nil, blockd.ErrClosed)
 	}
 	return d
 }
 
-func (e *endpoint) connect() (*link, error) {
-	ctx, cancel := context.WithTimeout(e.client.life, e.client.options.KeepAlive)
-	defer cancel()
-	port := e.url.Port()
-	if port == "" {
-		port = e.url.Scheme
+// endDial gives the outcome of d to all who wait for it. It needs e.mu.
+func (e *endpoint) endDial(d *dial, l *link, err error) {
+	d.link, d.err = l, err
+	if err != nil {
+		e.dialing = nil
 	}
-	dialer := net.Dialer{Control: sockopt.TuneDialed}
-	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
-	var l *link
+	e.current.Store(l)
+	close(d.done)
+}
+
+// connect marks its error as worth a retry, unless the daemon has refused the client
+// or the client does not trust the daemon.
+func (e *endpoint) connect() (*link, error) {
+	l, err := e.open()
 	if err == nil {
-		stop := context.AfterFunc(ctx, func() { socket.Close() })
-		if l, err = e.upgrade(socket); !stop() {
-			err = fmt.Errorf("no answer in %v", e.client.options.KeepAlive)
-		} else if err != nil {
-			socket.Close()
-		}
+		return l, nil
+	}
+	if e.client.life.Err() != nil {
+		return nil, blockd.ErrClosed
 	}
 	_, refused := errors.AsType[*wire.Error](err)
 	_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
-	switch {
-	case err == nil:
-		return l, nil
-	case e.client.life.Err() != nil:
-		return nil, blockd.ErrClosed
-	case !refused && !distrusted:
+	if !refused && !distrusted {
 		err = transportError{err}
 	}
 	return nil, fmt.Errorf("connect to %s: %w", e.url, err)
+}
+
+// open dials a socket and upgrades it, both within Options.KeepAlive.
+func (e *endpoint) open() (*link, error) {
+	ctx, cancel := context.WithTimeout(e.client.life, e.client.options.KeepAlive)
+	defer cancel()
+	port := cmp.Or(e.url.Port(), e.url.Scheme)
+	dialer := net.Dialer{Control: sockopt.TuneDialed}
+	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
+	if err != nil {
+		return nil, err
+	}
+	stop := context.AfterFunc(ctx, func() { socket.Close() })
+	l, err := e.upgrade(socket)
+	if inTime := stop(); !inTime {
+		return nil, fmt.Errorf("no answer in %v", e.client.options.KeepAlive)
+	}
+	if err != nil {
+		socket.Close()
+		return nil, err
+	}
+	return l, nil
 }
 
 // upgrade takes a connection from HTTP to the native protocol.

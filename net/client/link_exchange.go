@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/wire"
@@ -18,7 +19,7 @@ import (
 type exchange struct {
 	link *link
 	tag  uint64
-	wake chan struct{} // it has ended, or been given credit
+	bell wake.Bell // rings when it has ended, or been given credit
 
 	timed bool          // its caller is waiting, and has no deadline
 	idle  time.Duration // since it last made progress
@@ -26,13 +27,13 @@ type exchange struct {
 	ended bool
 	err   error
 
-	reply
+	reply     reply
 	wantsData bool
 	to        landing
 	credit    int64 // bytes of an upload that the server has room for
 }
 
-// A reply is what Info or Done said.
+// A reply is what the server said in an Info or a Done frame.
 type reply struct {
 	flags   frame.Flags
 	info    blockd.Info
@@ -44,8 +45,8 @@ type reply struct {
 
 // A landing is where a range of a block goes.
 type landing struct {
-	// bytes is for the block from offset off. If limit is not negative, Info sets it
-	// to a buffer for as much as will come, which must be no more than that.
+	// bytes receives the block from offset off on. Unless limit is [allocated], there is
+	// no memory yet: it is taken when the server announces a length within the limit.
 	bytes  []byte
 	off    int64
 	limit  int64
@@ -53,28 +54,32 @@ type landing struct {
 	filled int // bytes that have come and been verified
 }
 
+// allocated is the limit of a landing that has its memory.
 const allocated = -1
 
 var errElsewhere = errors.New("the server named another node, unasked")
 
+// rest returns the part of the range that has yet to come.
 func (to *landing) rest() (off, n int64) {
 	return to.off + int64(to.filled), int64(len(to.bytes) - to.filled)
 }
 
-var exchanges = sync.Pool{New: func() any { return &exchange{wake: make(chan struct{}, 1)} }}
+var exchanges = sync.Pool{New: func() any { return &exchange{bell: wake.NewBell()} }}
 
-// start sends a request. Its finish must be called.
+// start sends a request. The caller must finish or cancel the exchange.
 func (l *link) start(ctx context.Context, m *frame.Message, payload []byte, to *landing) (*exchange, error) {
 	if err := l.reserve(ctx, len(payload)); err != nil {
 		return nil, err
 	}
 	x := exchanges.Get().(*exchange)
-	if x.link = l; to != nil {
+	x.link = l
+	if to != nil {
 		x.wantsData, x.to = true, *to
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.charge(len(payload)); l.err != nil {
+	l.charge(len(payload))
+	if l.err != nil {
 		x.ended, x.err = true, l.err
 		return x, nil
 	}
@@ -94,7 +99,7 @@ func (x *exchange) await(ctx context.Context, ready func() bool) {
 		x.timed = !hasDeadline
 		l.mu.Unlock()
 		select {
-		case <-x.wake:
+		case <-x.bell:
 			l.mu.Lock()
 		case <-done:
 			l.mu.Lock()
@@ -114,7 +119,7 @@ func (x *exchange) finish(ctx context.Context, to *landing) (reply, error) {
 		*to = x.to
 	}
 	answer, err := x.reply, x.err
-	*x = exchange{wake: x.wake}
+	*x = exchange{bell: x.bell}
 	exchanges.Put(x)
 	return answer, err
 }
@@ -144,39 +149,42 @@ func (l *link) abandon(x *exchange, cause error) {
 		return
 	}
 	l.enqueue(&frame.Message{Type: frame.Cancel, Tag: x.tag}, nil)
-	if x.flags &^= frame.Kept; l.landing != x {
-		l.settle(x, cause)
+	x.reply.flags &^= frame.Kept
+	if l.landing != x {
+		l.end(x, cause)
 		return
 	}
 	x.cause = cause
 	_ = l.conn.SetReadDeadline(time.Unix(1, 0)) // it fails only if the read has failed too
 }
 
-func (l *link) settle(x *exchange, err error) {
+// end gives x its outcome and wakes its caller.
+func (l *link) end(x *exchange, err error) {
 	delete(l.pending, x.tag)
 	x.ended, x.err = true, err
-	signal(x.wake)
+	x.bell.Ring()
 }
 
 // receive returns an error if the link cannot go on.
 func (x *exchange) receive(m *frame.Message) error {
 	l := x.link
-	switch x.idle = 0; m.Type {
+	x.idle = 0
+	switch m.Type {
 	case frame.Error:
-		if x.flags&frame.Kept != 0 {
+		if x.reply.flags&frame.Kept != 0 {
 			l.abandon(x, &wire.Error{Kind: m.ID, Message: m.Text})
 		} else {
-			l.settle(x, &wire.Error{Kind: m.ID, Message: m.Text})
+			l.end(x, &wire.Error{Kind: m.ID, Message: m.Text})
 		}
 	case frame.Want:
 		x.credit += m.Length
-		signal(x.wake)
+		x.bell.Ring()
 	case frame.Done:
 		if x.wantsData {
 			return errors.New("a read was answered as a write")
 		}
 		x.reply = reply{flags: m.Flags, version: m.Version, count: m.Length, body: bytes.Clone(m.Body)}
-		l.settle(x, nil)
+		l.end(x, nil)
 	case frame.Info:
 		return x.receiveInfo(m)
 	case frame.Data:
@@ -188,12 +196,13 @@ func (x *exchange) receive(m *frame.Message) error {
 func (x *exchange) receiveInfo(m *frame.Message) error {
 	to := &x.to
 	if m.Flags&frame.Elsewhere != 0 {
-		x.info, x.holder = m.Info, m.Text
-		x.link.settle(x, errElsewhere)
+		x.reply.info, x.reply.holder = m.Info, m.Text
+		x.link.end(x, errElsewhere)
 		return nil
 	}
 	if to.limit != allocated && m.Length <= to.limit {
-		if to.limit = allocated; m.Length > 0 {
+		to.limit = allocated
+		if m.Length > 0 {
 			to.buf = buffer.Get(int(m.Length))
 			to.bytes = to.buf.Bytes
 		}
@@ -201,8 +210,9 @@ func (x *exchange) receiveInfo(m *frame.Message) error {
 	if _, n := to.rest(); m.Length != n {
 		return fmt.Errorf("the server announced %d bytes that were not asked for", m.Length)
 	}
-	if x.flags, x.info = m.Flags, m.Info; m.Length == 0 {
-		x.link.settle(x, nil)
+	x.reply.flags, x.reply.info = m.Flags, m.Info
+	if m.Length == 0 {
+		x.link.end(x, nil)
 	}
 	return nil
 }
@@ -212,7 +222,8 @@ func (x *exchange) receiveInfo(m *frame.Message) error {
 func (x *exchange) receiveData(chunks *frame.Chunks) error {
 	l := x.link
 	off, n := x.to.rest()
-	if n = min(n, chunks.Offset+int64(chunks.Size)-off); n <= 0 || chunks.Offset > off {
+	n = min(n, chunks.Offset+int64(chunks.Size)-off)
+	if n <= 0 || chunks.Offset > off {
 		return fmt.Errorf("the server sent %d bytes at offset %d, and %d was next", chunks.Size, chunks.Offset, off)
 	}
 	p := x.to.bytes[x.to.filled:][:n]
@@ -229,11 +240,11 @@ func (x *exchange) receiveData(chunks *frame.Chunks) error {
 	case err != nil && !damaged && !errors.Is(err, errInterrupted):
 		return err
 	case x.cause != nil:
-		l.settle(x, x.cause)
+		l.end(x, x.cause)
 	case damaged:
 		l.abandon(x, transportError{err})
 	case x.to.filled == len(x.to.bytes):
-		l.settle(x, nil)
+		l.end(x, nil)
 	}
 	return nil
 }

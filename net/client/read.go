@@ -5,12 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -23,7 +22,8 @@ func (c *Client) View(ctx context.Context, id string, fn func([]byte) error, opt
 	defer to.buf.Free()
 	if err != nil {
 		return err
-	} else if r.info.Size > c.options.MaxView {
+	}
+	if r.info.Size > c.options.MaxView {
 		return fmt.Errorf("view %q: %w: it has %d bytes and Options.MaxView is %d; raise that or use Get",
 			id, blockd.ErrNoMemory, r.info.Size, c.options.MaxView)
 	}
@@ -38,12 +38,13 @@ type reading struct {
 	flags   frame.Flags // Verify and Stale
 	via     *endpoint   // a holder to ask first; fixed by open
 	retries *atomic.Int64
-	kept    *kept // nil unless the server is asked to keep the block open
+	handle  *handle // nil unless the server is asked to keep the block open
 }
 
-// kept says where the block is open, which keeps its version past a put or a delete.
-type kept struct {
-	mu     sync.Mutex
+// A handle says where the server has the block open, which keeps its version readable
+// past a put or a delete.
+type handle struct {
+	mu     lockorder.Mutex
 	link   *link
 	tag    uint64
 	closed bool
@@ -54,63 +55,65 @@ func (c *Client) newReading(id string, options []blockd.ReadOption) reading {
 	return reading{client: c, info: blockd.Info{ID: id}, flags: frame.Verify.If(o.Verify) | frame.Stale.If(o.Stale)}
 }
 
-// open asks for length bytes from to.off, and fills to if they are within its
-// limit, or with [frame.Partial] as far as they are.
+// open asks for length bytes from to.off, and fills to if they are within its limit.
+// With [frame.Partial], a longer range fills it up to the limit.
 func (r *reading) open(ctx context.Context, to *landing, length int64, flags frame.Flags) error {
 	if err := backend.CheckID(ctx, r.info.ID); err != nil {
 		return err
 	}
-	p := piece{landing: *to, length: length, flags: flags | frame.Direct}
+	p := piece{to: *to, length: length, flags: flags | frame.Direct}
 	err := r.finish(ctx, &p)
 	if errors.Is(err, errElsewhere) {
-		r.via, r.info.Version, p.flags, p.err = r.client.holder(p.holder), 0, flags, nil
+		r.via, r.info.Version = r.client.holder(p.holder), 0
+		p.flags, p.err = flags, nil
 		err = r.finish(ctx, &p)
 	}
-	*to = p.landing
+	*to = p.to
 	return nameCall(frame.Get, r.info.ID, err)
 }
 
 // read fills p from offset off. The range must lie within the block.
 func (r *reading) read(ctx context.Context, p []byte, off int64) error {
-	return r.finish(ctx, &piece{landing: landing{bytes: p, off: off, limit: allocated}})
+	return r.finish(ctx, &piece{to: landing{bytes: p, off: off, limit: allocated}})
 }
 
 // A piece is a range on its way.
 type piece struct {
-	landing
-	length  int64 // with flags, what open asks for
+	to      landing
+	length  int64 // this and flags are what open asks for
 	flags   frame.Flags
 	suspect bool // data failed its checksum, perhaps because the disk is damaged
 
 	x   *exchange // the attempt, unless it failed to start with err
 	err error
 
-	holder   string // that the daemon has named
-	indirect bool   // that node has failed
+	holder   string // the node that the daemon has sent the client to
+	indirect bool   // that node has failed, so the daemon relays the data
 }
 
 // start makes an attempt at what is left of p.
 func (r *reading) start(ctx context.Context, p *piece) {
-	m := frame.Message{Type: frame.Get, ID: r.info.ID, Version: r.info.Version, Offset: p.off, Length: p.length, Limit: p.limit, Flags: p.flags}
-	if p.limit == allocated {
-		m.Offset, m.Limit = p.rest()
+	m := frame.Message{Type: frame.Get, ID: r.info.ID, Version: r.info.Version, Offset: p.to.off, Length: p.length, Limit: p.to.limit, Flags: p.flags}
+	if p.to.limit == allocated {
+		m.Offset, m.Limit = p.to.rest()
 		m.Length, m.Flags = math.MaxInt64, frame.Partial
 	}
-	l, tag := r.kept.where()
+	l, tag := r.handle.where()
 	if l != nil {
-		m.Type, m.Handle, m.Flags, p.err = frame.Read, tag, r.flags&frame.Verify, r.client.admit(ctx)
+		m.Type, m.Handle, m.Flags = frame.Read, tag, r.flags&frame.Verify
+		p.err = r.client.admit(ctx)
 	} else {
-		m.Flags |= r.flags | frame.Keep.If(r.kept != nil)
-		l, p.err = r.source(p).link(ctx)
+		m.Flags |= r.flags | frame.Keep.If(r.handle != nil)
+		l, p.err = r.endpointFor(p).link(ctx)
 	}
 	m.Flags |= frame.Verify.If(p.suspect)
 	if p.err == nil {
-		p.x, p.err = l.start(ctx, &m, nil, &p.landing)
+		p.x, p.err = l.start(ctx, &m, nil, &p.to)
 	}
 }
 
-func (r *reading) source(p *piece) *endpoint {
-	if r.via == nil || p.indirect || r.via.shunned.Load() > time.Now().UnixNano() {
+func (r *reading) endpointFor(p *piece) *endpoint {
+	if r.via == nil || p.indirect || r.via.avoided() {
 		return r.client.daemon
 	}
 	return r.via
@@ -118,66 +121,76 @@ func (r *reading) source(p *piece) *endpoint {
 
 // finish makes attempts until p is complete. The first may have been started.
 func (r *reading) finish(ctx context.Context, p *piece) error {
-	for again := (retrier{Client: r.client, total: r.retries}); ; p.err = nil {
+	retry := retrier{client: r.client, total: r.retries}
+	for ; ; p.err = nil {
 		if p.x == nil && p.err == nil {
 			r.start(ctx, p)
 		}
-		if x, before := p.x, p.filled; x != nil {
-			l, tag := x.link, x.tag
-			var answer reply
-			answer, p.err = x.finish(ctx, &p.landing)
-			if p.x = nil; r.info.Version == 0 {
-				answer.info.ID = r.info.ID
-				r.info = answer.info
-			}
-			p.holder = answer.holder
-			if answer.flags&frame.Kept != 0 && r.kept != nil {
-				r.kept.adopt(l, tag)
-			}
-			if p.filled > before {
-				again.failures = 0
-			}
+		before := p.to.filled
+		if p.x != nil {
+			r.collect(ctx, p)
+		}
+		if p.to.filled > before {
+			retry.failures = 0
 		}
 		p.suspect = p.suspect || errors.Is(p.err, frame.ErrChecksum)
 		if r.via != nil && !p.indirect && (errors.Is(p.err, blockd.ErrUnavailable) || errors.Is(p.err, blockd.ErrDenied)) {
 			// The holder may be out of the client's reach, and not of the daemon's.
 			p.indirect = true
-			r.via.shunned.Store(time.Now().Add(time.Minute).UnixNano())
-		} else if !again.after(ctx, &p.err) {
-			return p.err
+			r.via.avoid()
+			continue
+		}
+		again, err := retry.wait(ctx, p.err)
+		if !again {
+			return err
 		}
 	}
 }
 
+// collect waits for the end of p's attempt, and notes what the server said of the block.
+func (r *reading) collect(ctx context.Context, p *piece) {
+	l, tag := p.x.link, p.x.tag
+	answer, err := p.x.finish(ctx, &p.to)
+	p.x, p.err, p.holder = nil, err, answer.holder
+	if r.info.Version == 0 {
+		answer.info.ID = r.info.ID
+		r.info = answer.info
+	}
+	if answer.flags&frame.Kept != 0 && r.handle != nil {
+		r.handle.adopt(l, tag)
+	}
+}
+
 // where returns nil unless the block is open on a connection that works.
-func (k *kept) where() (*link, uint64) {
-	if k == nil {
+func (h *handle) where() (*link, uint64) {
+	if h == nil {
 		return nil, 0
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.link == nil || !k.link.alive() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.link == nil || !h.link.alive() {
 		return nil, 0
 	}
-	return k.link, k.tag
+	return h.link, h.tag
 }
 
 // adopt takes a block that the server has kept open, or closes it if it is one too many.
-func (k *kept) adopt(l *link, tag uint64) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.closed || k.link != nil && k.link.alive() {
+func (h *handle) adopt(l *link, tag uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed || h.link != nil && h.link.alive() {
 		l.cancel(tag, nil)
 	} else {
-		k.link, k.tag = l, tag
+		h.link, h.tag = l, tag
 	}
 }
 
-func (k *kept) close() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.closed = true; k.link != nil {
-		k.link.cancel(k.tag, nil)
-		k.link = nil
+func (h *handle) close() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closed = true
+	if h.link != nil {
+		h.link.cancel(h.tag, nil)
+		h.link = nil
 	}
 }

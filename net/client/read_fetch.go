@@ -92,8 +92,8 @@ func (c *Client) Fetch(ctx context.Context, ranges []Range, options FetchOptions
 		for range min(len(ranges), fetchWidth) {
 			workers.Go(func() {
 				for i := int(next.Add(1) - 1); i < len(ranges); i = int(next.Add(1) - 1) {
-					a := arrival{Result: Result{Index: i}}
-					if a.err = f.invalid; a.err == nil {
+					a := arrival{result: Result{Index: i}, err: f.invalid}
+					if a.err == nil {
 						a.err = f.get(ctx, ranges[i], &a)
 					}
 					select {
@@ -110,18 +110,18 @@ func (c *Client) Fetch(ctx context.Context, ranges []Range, options FetchOptions
 }
 
 type fetch struct {
-	FetchOptions
+	options FetchOptions
 	client  *Client
 	room    *semaphore.Weighted
 	retries atomic.Int64
-	invalid error // what every range gets
+	invalid error // if set, the options are wrong, and every range fails with it
 }
 
 // An arrival is a result, and all that it holds.
 type arrival struct {
-	Result
+	result Result
 	err    error
-	held   int64 // of the fetch's room
+	held   int64 // its part of the fetch's room
 	source *source
 	buf    *buffer.Buffer
 	file   *os.File
@@ -133,7 +133,7 @@ func newFetch(c *Client, o FetchOptions) *fetch {
 	}
 	o.MaxInFlight = cmp.Or(o.MaxInFlight, 32<<20)
 	o.Threshold = min(cmp.Or(o.Threshold, o.MaxInFlight/4), o.MaxInFlight)
-	return &fetch{FetchOptions: o, client: c, room: semaphore.NewWeighted(o.MaxInFlight)}
+	return &fetch{options: o, client: c, room: semaphore.NewWeighted(o.MaxInFlight)}
 }
 
 func (f *fetch) deliver(n int, arrivals <-chan arrival, yield func(Result, error) bool) {
@@ -141,19 +141,24 @@ func (f *fetch) deliver(n int, arrivals <-chan arrival, yield func(Result, error
 	var a arrival
 	defer func() {
 		f.release(&a)
-		if stats.Retries = f.retries.Load(); f.Stats != nil {
-			*f.Stats = stats
+		stats.Retries = f.retries.Load()
+		if f.options.Stats != nil {
+			*f.options.Stats = stats
 		}
 	}()
 	for more := true; more && n > 0; n-- {
 		start := time.Now()
 		a = <-arrivals
-		if stats.Waited += time.Since(start); a.err != nil {
-			a.Result = Result{Index: a.Index}
-		} else if stats.Bytes += a.Data.Size(); a.file != nil {
-			stats.BytesToFiles += a.Data.Size()
+		stats.Waited += time.Since(start)
+		if a.err != nil {
+			a.result = Result{Index: a.result.Index}
+		} else {
+			stats.Bytes += a.result.Data.Size()
+			if a.file != nil {
+				stats.BytesToFiles += a.result.Data.Size()
+			}
 		}
-		more = yield(a.Result, a.err)
+		more = yield(a.result, a.err)
 		f.release(&a)
 	}
 }
@@ -170,8 +175,8 @@ func (f *fetch) release(a *arrival) {
 	*a = arrival{}
 }
 
-// hold changes what a has of the room. It waits only with none, so nobody waits
-// for somebody who is waiting.
+// hold makes n bytes of the room a's. It gives back what a has before it waits for
+// more, so nobody waits for somebody who is waiting.
 func (f *fetch) hold(ctx context.Context, a *arrival, n int64) error {
 	if n <= a.held {
 		f.room.Release(a.held - n)
@@ -180,66 +185,72 @@ func (f *fetch) hold(ctx context.Context, a *arrival, n int64) error {
 	}
 	f.room.Release(a.held)
 	a.held = 0
-	err := f.room.Acquire(ctx, n)
-	if err == nil {
-		a.held = n
+	if err := f.room.Acquire(ctx, n); err != nil {
+		return err
 	}
-	return err
+	a.held = n
+	return nil
 }
 
 func (f *fetch) get(ctx context.Context, r Range, a *arrival) error {
-	if min(r.Offset, r.Length, f.Threshold) < 0 {
+	if min(r.Offset, r.Length, f.options.Threshold) < 0 {
 		return fmt.Errorf("fetch %q: %w: an offset, length or limit is negative", r.ID, blockd.ErrInvalidOption)
 	}
 	s := f.client.newSource(ctx, r.ID, nil)
-	a.source, s.flags, s.retries = s, frame.Verify.If(f.Verify), &f.retries
-	s.window.off, s.window.limit = r.Offset, min(cmp.Or(r.Length, firstGuess), f.Threshold)
+	a.source = s
+	s.reading.flags, s.reading.retries = frame.Verify.If(f.options.Verify), &f.retries
+	s.window.off, s.window.limit = r.Offset, min(cmp.Or(r.Length, firstGuess), f.options.Threshold)
 	if err := f.hold(ctx, a, s.window.limit); err != nil {
 		return nameCall(frame.Get, r.ID, err)
-	} else if err := s.open(cmp.Or(r.Length, math.MaxInt64), 0); err != nil {
+	}
+	if err := s.open(cmp.Or(r.Length, math.MaxInt64), 0); err != nil {
 		return err
 	}
-	a.Info = s.info
-	size := max(min(cmp.Or(r.Length, math.MaxInt64), s.info.Size-r.Offset), 0)
+	a.result.Info = s.reading.info
+	size := max(min(cmp.Or(r.Length, math.MaxInt64), s.reading.info.Size-r.Offset), 0)
 	return nameCall(frame.Get, r.ID, f.complete(ctx, a, r.Offset, size))
 }
 
 // complete brings a range where it belongs, now that its size is known.
 func (f *fetch) complete(ctx context.Context, a *arrival, off, size int64) error {
-	s := a.source
 	switch {
-	case size <= f.Threshold:
-		if err := f.hold(ctx, a, size); err != nil {
+	case size <= f.options.Threshold:
+		return f.load(ctx, a, off, size)
+	case f.options.TempDir != "":
+		return f.download(ctx, a, off, size)
+	}
+	a.result.Data = io.NewSectionReader(a.source.block(), off, size)
+	return f.hold(ctx, a, 0)
+}
+
+// load brings a range into memory, unless it came with the first request.
+func (f *fetch) load(ctx context.Context, a *arrival, off, size int64) error {
+	if err := f.hold(ctx, a, size); err != nil {
+		return err
+	}
+	a.result.Bytes = a.source.window.bytes
+	if int64(len(a.result.Bytes)) < size {
+		a.buf = buffer.Get(int(size))
+		a.result.Bytes = a.buf.Bytes
+		if err := a.source.reading.read(ctx, a.result.Bytes, off); err != nil {
 			return err
 		}
-		if a.Bytes = s.window.bytes; int64(len(a.Bytes)) < size {
-			a.buf = buffer.Get(int(size))
-			if a.Bytes = a.buf.Bytes; size > 0 {
-				if err := s.read(ctx, a.Bytes, off); err != nil {
-					return err
-				}
-			}
-		}
-		a.Data = io.NewSectionReader(bytes.NewReader(a.Bytes), 0, size)
-		return nil
-	case f.TempDir == "":
-		a.Data = io.NewSectionReader(s.block(), off, size)
-		return f.hold(ctx, a, 0)
 	}
-	return f.download(ctx, a, off, size)
+	a.result.Data = io.NewSectionReader(bytes.NewReader(a.result.Bytes), 0, size)
+	return nil
 }
 
 func (f *fetch) download(ctx context.Context, a *arrival, off, size int64) (err error) {
-	if err := f.hold(ctx, a, min(pipeDepth*pieceSize, size, f.MaxInFlight)); err != nil {
+	if err := f.hold(ctx, a, min(pipeDepth*pieceSize, size, f.options.MaxInFlight)); err != nil {
 		return err
 	}
-	if a.file, err = os.CreateTemp(f.TempDir, "blockd-fetch-"); err != nil {
+	if a.file, err = os.CreateTemp(f.options.TempDir, "blockd-fetch-"); err != nil {
 		return err
 	}
 	if err := os.Remove(a.file.Name()); err != nil {
 		return err
 	}
-	a.Data = io.NewSectionReader(a.file, 0, size)
+	a.result.Data = io.NewSectionReader(a.file, 0, size)
 	_, err = a.source.WriteRange(a.file, off, size)
 	return errors.Join(err, f.hold(ctx, a, 0))
 }

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"io"
 	"math"
-	"sync"
 	"sync/atomic"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
 )
@@ -34,19 +34,21 @@ func (c *Client) Get(ctx context.Context, id string, options ...blockd.ReadOptio
 
 // A source is the [backend.Source] behind a client's Block.
 type source struct {
-	reading
-	ctx    context.Context
-	hold   kept
-	stop   func() bool // watching ctx, if it is
-	closed atomic.Bool
+	reading reading
+	ctx     context.Context
+	handle  handle
+	stop    func() bool // ends the watch on ctx, if there is one
+	closed  atomic.Bool
 
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	window landing
 }
 
 func (c *Client) newSource(ctx context.Context, id string, options []blockd.ReadOption) *source {
 	s := &source{reading: c.newReading(id, options), ctx: ctx}
-	s.kept = &s.hold
+	s.reading.handle = &s.handle
+	s.handle.mu.SetRank(lockorder.ClientHandle)
+	s.mu.SetRank(lockorder.ClientWindow)
 	return s
 }
 
@@ -56,19 +58,19 @@ func (s *source) open(length int64, flags frame.Flags) error {
 		s.Close()
 		return err
 	}
-	if int64(s.window.filled) < s.info.Size {
-		s.stop = context.AfterFunc(s.ctx, s.hold.close)
+	if int64(s.window.filled) < s.reading.info.Size {
+		s.stop = context.AfterFunc(s.ctx, s.handle.close)
 	}
 	return nil
 }
 
-func (s *source) block() *blockd.Block { return (*blockd.Block)(backend.NewBlock(s, s.info)) }
+func (s *source) block() *blockd.Block { return (*blockd.Block)(backend.NewBlock(s, s.reading.info)) }
 
 func (s *source) usable() error {
 	if s.closed.Load() {
 		return blockd.ErrClosed
 	}
-	return s.client.admit(s.ctx)
+	return s.reading.client.admit(s.ctx)
 }
 
 // windowed returns what the window holds of n bytes from off. It needs s.mu.
@@ -81,30 +83,43 @@ func (s *source) windowed(off, n int64) []byte {
 }
 
 func (s *source) ReadRange(p []byte, off int64) error {
+	n, err := s.readWindow(p, off)
+	if err != nil || n == len(p) {
+		return err
+	}
+	return s.reading.read(s.ctx, p[n:], off+int64(n))
+}
+
+// readWindow fills the start of p from the window. If the rest is short, it moves the
+// window there and fills that too.
+func (s *source) readWindow(p []byte, off int64) (n int, err error) {
 	s.mu.Lock()
-	err := s.usable()
-	n := copy(p, s.windowed(off, int64(len(p))))
+	defer s.mu.Unlock()
+	if err := s.usable(); err != nil {
+		return 0, err
+	}
+	n = copy(p, s.windowed(off, int64(len(p))))
 	p, off = p[n:], off+int64(n)
-	w, size := &s.window, s.client.window
+	w, size := &s.window, s.reading.client.window
 	if off != w.off+int64(w.filled) { // only reads in order look far ahead
 		size = min(size, frame.ChunkSize)
 	}
-	if err == nil && len(p) > 0 && int64(len(p)) < size {
-		w.buf.Free()
-		buf := buffer.Get(int(min(size, s.info.Size-off)))
-		*w = landing{buf: buf, bytes: buf.Bytes, off: off}
-		if err = s.read(s.ctx, w.bytes, off); err == nil {
-			w.filled, p = len(w.bytes), p[copy(p, w.bytes):]
-		}
+	if len(p) == 0 || int64(len(p)) >= size {
+		return n, nil
 	}
-	if s.mu.Unlock(); err != nil || len(p) == 0 {
-		return err
+	w.buf.Free()
+	buf := buffer.Get(int(min(size, s.reading.info.Size-off)))
+	*w = landing{buf: buf, bytes: buf.Bytes, off: off}
+	if err := s.reading.read(s.ctx, w.bytes, off); err != nil {
+		return n, err
 	}
-	return s.read(s.ctx, p, off)
+	w.filled = len(w.bytes)
+	return n + copy(p, w.bytes), nil
 }
 
 func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error) {
-	if written, err = s.writeWindow(w, off, n); err != nil {
+	written, err = s.writeWindow(w, off, n)
+	if err != nil {
 		return written, err
 	}
 	var pipe [pipeDepth]piece
@@ -113,29 +128,33 @@ func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error
 			if p := &pipe[i]; p.x != nil {
 				p.x.cancel()
 			}
-			pipe[i].buf.Free()
+			pipe[i].to.buf.Free()
 		}
 	}()
 	asked := written
 	ask := func(p *piece) {
-		if size := min(n-asked, pieceSize-(off+asked)%frame.ChunkSize); size > 0 {
-			p.buf.Free()
-			buf := buffer.Get(int(size))
-			*p = piece{landing: landing{buf: buf, bytes: buf.Bytes, off: off + asked, limit: allocated}}
-			s.start(s.ctx, p)
-			asked += size
+		size := min(n-asked, pieceSize-(off+asked)%frame.ChunkSize)
+		if size <= 0 {
+			return
 		}
+		p.to.buf.Free()
+		buf := buffer.Get(int(size))
+		*p = piece{to: landing{buf: buf, bytes: buf.Bytes, off: off + asked, limit: allocated}}
+		s.reading.start(s.ctx, p)
+		asked += size
 	}
 	for i := range pipe {
 		ask(&pipe[i])
 	}
 	for i := 0; written < n; i++ {
 		p := &pipe[i%pipeDepth]
-		if err := errors.Join(s.finish(s.ctx, p), s.usable()); err != nil {
+		readErr := s.reading.finish(s.ctx, p)
+		if err := errors.Join(readErr, s.usable()); err != nil {
 			return written, err
 		}
-		k, err := w.Write(p.bytes)
-		if written += int64(k); err != nil {
+		k, err := w.Write(p.to.bytes)
+		written += int64(k)
+		if err != nil {
 			return written, err
 		}
 		ask(p)
@@ -151,7 +170,7 @@ func (s *source) writeWindow(w io.Writer, off, n int64) (int64, error) {
 		s.mu.Unlock()
 		return 0, err
 	}
-	if int64(window.filled) == s.info.Size { // it is all that there is of this version
+	if int64(window.filled) == s.reading.info.Size { // it is all that there is of this version
 		window = landing{buf: buffer.Get(len(part))}
 		part = window.buf.Bytes[:copy(window.buf.Bytes, part)]
 	} else {
@@ -167,7 +186,8 @@ func (s *source) Close() error {
 	if s.closed.Swap(true) {
 		return nil
 	}
-	if s.hold.close(); s.stop != nil {
+	s.handle.close()
+	if s.stop != nil {
 		s.stop()
 	}
 	s.mu.Lock()

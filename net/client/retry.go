@@ -6,12 +6,12 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/wire"
 )
@@ -41,37 +41,38 @@ func nameCall(call frame.Type, subject string, err error) error {
 
 // A retrier paces the attempts at one call.
 type retrier struct {
-	*Client
+	client   *Client
 	failures int
 	total    *atomic.Int64 // counts retries, if set
 }
 
-// after reports whether to try again after *err, and waits first. Otherwise it
-// leaves in *err what the caller is to be told.
-func (r *retrier) after(ctx context.Context, err *error) bool {
-	if *err == nil {
-		return false
-	} else if errors.Is(*err, wire.ErrAgain) {
-		*err = transportError{*err}
+// wait takes the outcome of an attempt. If another is due, it pauses and reports true.
+// Otherwise it returns what the caller is to be told.
+func (r *retrier) wait(ctx context.Context, err error) (again bool, _ error) {
+	if err == nil {
+		return false, nil
 	}
-	if !isTransport(*err) || r.failures == r.options.Retries {
-		return false
+	if errors.Is(err, wire.ErrAgain) {
+		err = transportError{err}
 	}
-	pause := time.NewTimer(backoff(r.failures, r.options.Retries, r.options.RetryTime))
+	options := &r.client.options
+	if !isTransport(err) || r.failures == options.Retries {
+		return false, err
+	}
+	pause := time.NewTimer(backoff(r.failures, options.Retries, options.RetryTime))
 	defer pause.Stop()
 	select {
 	case <-pause.C:
 	case <-ctx.Done():
-		*err = fmt.Errorf("%w, after: %w", ctx.Err(), *err)
-		return false
-	case <-r.life.Done():
-		*err = blockd.ErrClosed
-		return false
+		return false, fmt.Errorf("%w, after: %w", ctx.Err(), err)
+	case <-r.client.life.Done():
+		return false, blockd.ErrClosed
 	}
-	if r.failures++; r.total != nil {
+	r.failures++
+	if r.total != nil {
 		r.total.Add(1)
 	}
-	return true
+	return true, nil
 }
 
 // backoff returns pause i of n. They add up to about total, and the last is 25
@@ -87,7 +88,7 @@ func backoff(i, n int, total time.Duration) time.Duration {
 
 // lanes name writes, so that the server can recognise a retry. See [frame.Once].
 type lanes struct {
-	mu   sync.Mutex
+	mu   lockorder.Mutex
 	free []frame.Once
 }
 

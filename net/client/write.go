@@ -9,9 +9,6 @@ import (
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
-// uploadFrame is the most data in one frame of an upload.
-const uploadFrame = maxQueued / 4
-
 // Put stores data under id, replacing any block there. It does not keep data.
 func (c *Client) Put(ctx context.Context, id string, data []byte, options ...blockd.PutOption) error {
 	if err := backend.CheckID(ctx, id); err != nil {
@@ -35,6 +32,7 @@ func (c *Client) put(ctx context.Context, id string, data []byte, o backend.PutO
 	return answer.report(o.Result, err)
 }
 
+// report passes on err, and fills in the result of a put that succeeded if one is wanted.
 func (r reply) report(to *backend.PutResult, err error) error {
 	if err == nil && to != nil {
 		*to = backend.PutResult{Version: r.version, Replaced: r.flags&frame.Replaced != 0}
@@ -65,21 +63,33 @@ func (c *Client) remove(ctx context.Context, how frame.Type, name string) (int, 
 }
 
 // change makes attempts at the write that m.Once names. data is that of a put.
-func (c *Client) change(ctx context.Context, m *frame.Message, data []byte) (answer reply, err error) {
-	for again := (retrier{Client: c}); ; m.Once.Attempt++ {
-		var l *link
-		if l, err = c.daemon.link(ctx); err == nil {
-			if answer, err = l.attempt(ctx, m, data); isTransport(err) {
-				m.Once.Epoch = cmp.Or(m.Once.Epoch, l.epoch)
-			}
-		}
-		if !again.after(ctx, &err) {
+func (c *Client) change(ctx context.Context, m *frame.Message, data []byte) (reply, error) {
+	retry := retrier{client: c}
+	for ; ; m.Once.Attempt++ {
+		answer, err := c.tryChange(ctx, m, data)
+		again, err := retry.wait(ctx, err)
+		if !again {
 			return answer, nameCall(m.Type, m.ID, err)
 		}
 	}
 }
 
-func (l *link) attempt(ctx context.Context, m *frame.Message, data []byte) (reply, error) {
+// tryChange makes one attempt. The first whose answer is lost leaves its daemon's epoch
+// in m, so that a daemon that has restarted since knows that it cannot recognise a retry.
+func (c *Client) tryChange(ctx context.Context, m *frame.Message, data []byte) (reply, error) {
+	l, err := c.daemon.link(ctx)
+	if err != nil {
+		return reply{}, err
+	}
+	answer, err := l.write(ctx, m, data)
+	if isTransport(err) {
+		m.Once.Epoch = cmp.Or(m.Once.Epoch, l.epoch)
+	}
+	return answer, err
+}
+
+// write sends a change, with its data if it is a put, and waits for the answer.
+func (l *link) write(ctx context.Context, m *frame.Message, data []byte) (reply, error) {
 	var payload []byte
 	if m.Flags&frame.Eager != 0 {
 		payload = data
@@ -89,53 +99,12 @@ func (l *link) attempt(ctx context.Context, m *frame.Message, data []byte) (repl
 		return reply{}, err
 	}
 	// A server that has no room for an eager put's data asks for it again.
-	if u := (upload{exchange: x}); u.awaitCredit(ctx) > 0 && u.send(ctx, data) {
+	u := upload{x: x}
+	if u.awaitCredit(ctx) == 0 {
+		return x.finish(ctx, nil)
+	}
+	if sent := u.send(ctx, data); sent {
 		u.commit()
 	}
 	return x.finish(ctx, nil)
-}
-
-// An upload sends the data of a put, as fast as the server has room for it.
-type upload struct {
-	*exchange
-	sent int64
-}
-
-// awaitCredit returns zero if the exchange has ended.
-func (u *upload) awaitCredit(ctx context.Context) int64 {
-	u.await(ctx, func() bool { return u.credit > 0 })
-	defer u.link.mu.Unlock()
-	if u.ended {
-		return 0
-	}
-	return u.credit
-}
-
-// send reports false if the exchange has ended.
-func (u *upload) send(ctx context.Context, data []byte) bool {
-	for l := u.link; len(data) > 0; {
-		n := int(min(u.awaitCredit(ctx), int64(len(data)), uploadFrame))
-		if n == 0 {
-			return false
-		}
-		m := frame.Message{Type: frame.Data, Tag: u.tag}
-		m.Data.Describe(data[:n], u.sent)
-		err := l.reserve(ctx, n)
-		l.mu.Lock()
-		if err != nil {
-			l.abandon(u.exchange, err)
-			l.mu.Unlock()
-			return false
-		}
-		l.charge(n)
-		l.enqueue(&m, data[:n])
-		u.credit, u.idle = u.credit-int64(n), 0
-		l.mu.Unlock()
-		data, u.sent = data[n:], u.sent+int64(n)
-	}
-	return true
-}
-
-func (u *upload) commit() {
-	u.link.post(&frame.Message{Type: frame.Commit, Tag: u.tag, Length: u.sent})
 }

@@ -20,8 +20,13 @@ func (c *Client) Create(ctx context.Context, id string, options ...blockd.PutOpt
 	}
 	s := &sink{client: c, ctx: ctx, options: backend.Apply(options), buf: buffer.Get(int(c.window))}
 	s.put = frame.NewPut(id, s.options)
-	if s.check() != nil || s.options.Size > c.window && s.fail(s.begin()) != nil {
-		return nil, s.err
+	if err := s.check(); err != nil {
+		return nil, err
+	}
+	if s.options.Size > c.window {
+		if err := s.begin(); err != nil {
+			return nil, s.fail(err)
+		}
 	}
 	return (*blockd.Writer)(backend.NewWriter(s)), nil
 }
@@ -34,14 +39,14 @@ type sink struct {
 	options backend.PutOptions
 	put     frame.Message
 	buf     *buffer.Buffer
-	held    int
+	held    int // bytes in buf
 	err     error
 
-	upload             // once it has begun
-	stop   func() bool // watching ctx
+	upload upload      // has an exchange once it has begun
+	stop   func() bool // ends the watch on ctx
 }
 
-// fail ends the sink if err is not nil.
+// fail ends the sink if err is not nil, and returns the error that it has ended with, if any.
 func (s *sink) fail(err error) error {
 	if err == nil || s.err != nil {
 		return s.err
@@ -49,7 +54,8 @@ func (s *sink) fail(err error) error {
 	if errors.Is(err, wire.ErrAgain) {
 		err = transportError{err}
 	}
-	if s.err = nameCall(frame.Put, s.put.ID, err); s.exchange != nil {
+	s.err = nameCall(frame.Put, s.put.ID, err)
+	if s.upload.x != nil {
 		s.detach().cancel()
 	}
 	if s.put.Once != (frame.Once{}) {
@@ -59,29 +65,41 @@ func (s *sink) fail(err error) error {
 	return s.err
 }
 
+// check ends the sink if its context has ended or its client is closed.
 func (s *sink) check() error { return s.fail(s.client.admit(s.ctx)) }
 
 // begin returns when the server has agreed to take the block.
-func (s *sink) begin() (err error) {
+func (s *sink) begin() error {
 	s.put.Once = s.client.lanes.take()
-	for again := (retrier{Client: s.client}); ; s.put.Once.Attempt++ {
-		if s.exchange, err = s.client.daemon.start(s.ctx, &s.put, nil); err == nil {
-			l, tag := s.link, s.tag
-			s.stop = context.AfterFunc(s.ctx, func() { l.cancel(tag, s.ctx.Err()) })
-			if s.awaitCredit(s.ctx) > 0 {
-				return nil
-			}
-			err = s.refusal()
-		}
-		if !again.after(s.ctx, &err) {
+	retry := retrier{client: s.client}
+	for ; ; s.put.Once.Attempt++ {
+		err := s.offer()
+		again, err := retry.wait(s.ctx, err)
+		if !again {
 			return err
 		}
 	}
 }
 
+// offer is one attempt of begin.
+func (s *sink) offer() error {
+	x, err := s.client.daemon.start(s.ctx, &s.put, nil)
+	if err != nil {
+		return err
+	}
+	s.upload.x = x
+	l, tag := x.link, x.tag // x is reused once it is finished
+	s.stop = context.AfterFunc(s.ctx, func() { l.cancel(tag, s.ctx.Err()) })
+	if s.upload.awaitCredit(s.ctx) == 0 {
+		return s.refusal()
+	}
+	return nil
+}
+
+// detach takes the exchange from the sink. The caller must finish or cancel it.
 func (s *sink) detach() (x *exchange) {
 	s.stop()
-	x, s.exchange = s.exchange, nil
+	x, s.upload.x = s.upload.x, nil
 	return x
 }
 
@@ -95,13 +113,15 @@ func (s *sink) refusal() error {
 
 // flush sends what is held, and then more.
 func (s *sink) flush(more []byte) error {
-	if s.exchange == nil {
+	if s.upload.x == nil {
 		if err := s.begin(); err != nil {
 			return err
 		}
 	}
-	if !s.send(s.ctx, s.buf.Bytes[:s.held]) || !s.send(s.ctx, more) {
-		return s.refusal()
+	for _, data := range [...][]byte{s.buf.Bytes[:s.held], more} {
+		if sent := s.upload.send(s.ctx, data); !sent {
+			return s.refusal()
+		}
 	}
 	s.held = 0
 	return nil
@@ -109,19 +129,32 @@ func (s *sink) flush(more []byte) error {
 
 // room returns the free end of the buffer, or nothing after an error.
 func (s *sink) room() []byte {
-	if s.check() != nil || s.held == len(s.buf.Bytes) && s.fail(s.flush(nil)) != nil {
+	if err := s.check(); err != nil {
 		return nil
+	}
+	if s.held == len(s.buf.Bytes) {
+		if err := s.flush(nil); err != nil {
+			_ = s.fail(err) // the caller finds it in s.err
+			return nil
+		}
 	}
 	return s.buf.Bytes[s.held:]
 }
 
 func (s *sink) Write(p []byte) (n int, err error) {
-	if s.check() == nil && len(p) > len(s.buf.Bytes) && s.fail(s.flush(p)) == nil {
+	if err := s.check(); err != nil {
+		return 0, err
+	}
+	if len(p) > len(s.buf.Bytes) {
+		if err := s.flush(p); err != nil {
+			return 0, s.fail(err)
+		}
 		return len(p), nil
 	}
 	for n < len(p) && s.err == nil {
 		k := copy(s.room(), p[n:])
-		n, s.held = n+k, s.held+k
+		n += k
+		s.held += k
 	}
 	return n, s.check()
 }
@@ -129,9 +162,12 @@ func (s *sink) Write(p []byte) (n int, err error) {
 func (s *sink) ReadFrom(r io.Reader) (n int64, err error) {
 	for room := s.room(); room != nil; room = s.room() {
 		k, err := r.Read(room)
-		if n, s.held = n+int64(k), s.held+k; err == io.EOF {
+		n += int64(k)
+		s.held += k
+		if err == io.EOF {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return n, s.fail(err)
 		}
 	}
@@ -143,18 +179,19 @@ func (s *sink) Commit() error {
 		return err
 	}
 	defer s.Close()
-	if s.exchange == nil {
+	if s.upload.x == nil {
 		return s.client.put(s.ctx, s.put.ID, s.buf.Bytes[:s.held], s.options)
 	}
 	if err := s.flush(nil); err != nil {
 		return s.fail(err)
 	}
-	s.commit()
-	epoch := s.link.epoch
+	s.upload.commit()
+	epoch := s.upload.x.link.epoch
 	answer, err := s.detach().finish(s.ctx, nil)
 	if isTransport(err) && s.client.options.Retries > 0 { // the data is gone, but the server may have all of it
 		s.put.Flags |= frame.Ask
-		s.put.Once.Attempt, s.put.Once.Epoch = s.put.Once.Attempt+1, epoch
+		s.put.Once.Attempt++
+		s.put.Once.Epoch = epoch
 		answer, err = s.client.change(s.ctx, &s.put, nil)
 		return answer.report(s.options.Result, err)
 	}
