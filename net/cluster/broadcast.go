@@ -30,7 +30,7 @@ type manifest struct {
 
 func (m manifest) piece(i int) string { return fmt.Sprintf("%s%x", m.Prefix, i) }
 
-// broadcastID is that of the manifest, and the start of the pieces' ids.
+// broadcastID returns the id of the manifest, with which those of the pieces start.
 func broadcastID(name string) string { return backend.Kept + "broadcast/" + name + "\x01" }
 
 // Broadcast offers size bytes from value to all nodes, under a name that must be
@@ -38,27 +38,34 @@ func broadcastID(name string) string { return backend.Kept + "broadcast/" + name
 func (n *Node) Broadcast(ctx context.Context, name string, value io.Reader, size int64) error {
 	if err := blockd.CheckID(name); err != nil {
 		return err
-	} else if size < 0 {
+	}
+	if size < 0 {
 		return backend.Failed("broadcast", name, fmt.Errorf("%w: the size is negative", blockd.ErrInvalidOption))
 	}
 	ctx = backend.Inside(ctx)
 	m := manifest{Prefix: broadcastID(name) + rand.Text() + "/"}
-	pieceSize := min(max(size/broadcastPieces, minBroadcastPiece), maxBroadcastPiece)
-	var err error
-	for ; size > 0 && err == nil; size, m.Pieces = size-pieceSize, m.Pieces+1 {
-		o := backend.PutOptions{Replicas: 1, HasSize: true, Size: min(size, pieceSize)}
-		var p *put
-		if p, err = n.beginPut(ctx, m.piece(m.Pieces), o, withReaders); err == nil {
-			err = p.copyFrom(io.LimitReader(value, o.Size))
-		}
-	}
-	if err == nil {
-		err = n.put(ctx, broadcastID(name), encode(m), backend.PutOptions{Replicas: 1, IfAbsent: true}, withReaders)
-	}
+	err := n.putBroadcast(ctx, name, m, value, size)
 	if err != nil && !errors.Is(err, blockd.ErrUnavailable) {
 		_, _ = n.DeletePrefix(context.WithoutCancel(ctx), m.Prefix) // DeleteBroadcast takes what is left
 	}
 	return backend.Failed("broadcast", name, err)
+}
+
+// putBroadcast puts the pieces, and then the manifest that counts them.
+func (n *Node) putBroadcast(ctx context.Context, name string, m manifest, value io.Reader, size int64) error {
+	pieceSize := min(max(size/broadcastPieces, minBroadcastPiece), maxBroadcastPiece)
+	for left := size; left > 0; left -= pieceSize {
+		o := backend.PutOptions{Replicas: 1, HasSize: true, Size: min(left, pieceSize)}
+		p, err := n.beginPut(ctx, m.piece(m.Pieces), o, withReaders)
+		if err != nil {
+			return err
+		}
+		if err := p.copyFrom(io.LimitReader(value, o.Size)); err != nil {
+			return err
+		}
+		m.Pieces++
+	}
+	return n.put(ctx, broadcastID(name), encode(m), backend.PutOptions{Replicas: 1, IfAbsent: true}, withReaders)
 }
 
 // ReadBroadcast writes a value to w. It first copies the pieces that this node
@@ -75,7 +82,8 @@ func (n *Node) readBroadcast(ctx context.Context, name string, w io.Writer) erro
 	var text bytes.Buffer
 	if err := n.writePiece(ctx, broadcastID(name), &text); err != nil {
 		return err
-	} else if err := n.fetchPiece(ctx, broadcastID(name)); err != nil {
+	}
+	if err := n.fetchPiece(ctx, broadcastID(name)); err != nil {
 		return err
 	}
 	m := decode[manifest](text.Bytes())

@@ -11,7 +11,7 @@ import (
 	"github.com/blockd/blockd"
 )
 
-// A lookup has any number of callers, who all came before it was sent.
+// A lookup reads one entry for any number of callers, who all came before it was sent.
 type lookup struct{ request }
 
 // look returns an id's entry as of some moment during the call.
@@ -54,13 +54,14 @@ type change struct {
 	// which is zero for a missing one.
 	revision int64
 	blind    bool
-	// fresh says that to has a generation that is in flight.
+	// fresh says that to is the entry of a put that has not ended, and so needs that put's session.
 	fresh bool
 
-	made bool
+	made bool // set with the answer
 }
 
-// swap returns the change from an entry that was read. Without holders it is deleted.
+// swap returns the change that replaces an entry, provided that it is still as it was
+// read. If to has no holders, the entry is deleted.
 func swap(from, to entry) *change {
 	if len(to.holders) == 0 {
 		return &change{request: request{id: from.id}, delete: true, revision: from.revision}
@@ -75,48 +76,65 @@ func (n *Node) commit(ctx context.Context, c *change) (entry, error) {
 		return entry{}, err
 	}
 	n.changes.add(c)
-	if sent, err := n.changes.await(ctx, c); err != nil && sent {
+	sent, err := n.changes.await(ctx, c)
+	if err != nil && sent {
 		return entry{}, fmt.Errorf("%w: %w while committing", blockd.ErrUnavailable, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return entry{}, err
 	}
 	return c.entry, c.err
 }
 
 func (n *Node) sendChanges(batch []*change) error {
-	e, s, fence := n.etcd, n.session.Load(), fenceKeys+n.identity.Name
+	s := n.session.Load()
 	if n.doubt.Load() {
-		mine := clientv3.Compare(clientv3.LeaseValue(e.prefix+fence), "=", s.lease)
-		reply, err := e.txn(n.life, []clientv3.Cmp{mine}, e.put(fence, nil, clientv3.WithLease(s.lease)))
-		if err != nil {
+		if err := n.moveFence(s); err != nil {
 			return err
 		}
-		s.fence.Store(reply.Header.Revision) // if the lease is gone, so is the fence
 	}
 	ops := make([]clientv3.Op, len(batch))
 	for i, c := range batch {
 		ops[i] = n.operation(c, s)
 	}
-	reply, err := e.txn(n.life, []clientv3.Cmp{e.at(fence, s.fence.Load()), n.remembered()}, ops...)
-	if n.doubt.Store(err != nil || !reply.Succeeded); err != nil { // a move of the fence may have landed late too
+	fenceHolds := n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())
+	reply, err := n.etcd.txn(n.life, []clientv3.Cmp{fenceHolds, n.remembered()}, ops...)
+	// A refusal is a doubt too: an earlier move of the fence may have landed late.
+	n.doubt.Store(err != nil || !reply.Succeeded)
+	if err != nil {
 		return err
-	} else if !reply.Succeeded {
-		n.sessionBell.ring()
+	}
+	if !reply.Succeeded {
+		n.sessionBell.Ring()
 		return errSessionOver
 	}
 	for i, c := range batch {
 		nested := (*clientv3.TxnResponse)(reply.Responses[i].GetResponseTxn())
-		var err error
-		if c.entry, err = n.entryOf(found(nested, 0)); !c.blind { // a blind change can replace what cannot be read
+		c.entry, err = n.entryOf(found(nested, 0))
+		if !c.blind { // a blind change can replace what cannot be read
 			c.err = errors.Join(c.err, err)
 		}
-		if c.made = len(nested.Responses) > 1; c.made {
+		c.made = len(nested.Responses) > 1
+		if c.made {
 			n.recent.note(c.id, c.to)
 		}
 	}
 	return nil
 }
 
+// moveFence sees to it that no commit that went unanswered can still land.
+func (n *Node) moveFence(s *session) error {
+	e, fence := n.etcd, fenceKeys+n.identity.Name
+	mine := clientv3.Compare(clientv3.LeaseValue(e.prefix+fence), "=", s.lease)
+	reply, err := e.txn(n.life, []clientv3.Cmp{mine}, e.put(fence, nil, clientv3.WithLease(s.lease)))
+	if err != nil {
+		return err
+	}
+	s.fence.Store(reply.Header.Revision) // if the lease is gone, so is the fence
+	return nil
+}
+
+// operation returns a change's part of the transaction, which first reads the entry.
 func (n *Node) operation(c *change, s *session) clientv3.Op {
 	e, key := n.etcd, blockKeys+c.id
 	var conditions []clientv3.Cmp
@@ -138,22 +156,22 @@ func (n *Node) operation(c *change, s *session) clientv3.Op {
 // update changes an entry, and starts again if another change comes between. It
 // leaves alone one that is missing or for which edit returns false.
 func (n *Node) update(ctx context.Context, id string, edit func(entry) (entry, bool)) (entry, error) {
-	for e, err := n.look(ctx, id); ; {
-		if err != nil || !e.exists() {
-			return e, err
-		}
+	e, err := n.look(ctx, id)
+	for err == nil && e.exists() {
 		to, wanted := edit(e)
 		if !wanted {
-			return e, nil
+			break
 		}
 		c := swap(e, to)
-		if e, err = n.commit(ctx, c); err == nil && c.made {
+		e, err = n.commit(ctx, c)
+		if err == nil && c.made {
 			return to, nil
 		}
 	}
+	return e, err
 }
 
-// entries yields those whose ids have a prefix and are not below from.
+// entries yields the entries whose ids have a prefix and are not below from.
 func (n *Node) entries(ctx context.Context, prefix, from string) iter.Seq2[entry, error] {
 	return func(yield func(entry, error) bool) {
 		for kv, err := range n.scan(ctx, blockKeys+prefix, blockKeys+from) {
@@ -161,7 +179,11 @@ func (n *Node) entries(ctx context.Context, prefix, from string) iter.Seq2[entry
 			if err == nil {
 				e, err = n.entryOf(kv)
 			}
-			if !yield(e, err) || err != nil {
+			if err != nil {
+				yield(e, err)
+				return
+			}
+			if !yield(e, nil) {
 				return
 			}
 		}

@@ -3,9 +3,10 @@ package cluster
 import (
 	"context"
 	"slices"
-	"sync"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // maxBatch keeps a transaction within etcd's default of 128 operations.
@@ -14,7 +15,7 @@ const maxBatch = 96
 // A request waits for a place in a transaction.
 type request struct {
 	id   string
-	done chan struct{} // closed when the rest is set
+	done chan struct{} // closed when the fields below are set
 	// entry is what the id had before the transaction.
 	entry entry
 	err   error
@@ -28,19 +29,19 @@ type batcher[R interface {
 	comparable
 	base() *request
 }] struct {
-	bell    bell
-	mu      sync.Mutex
+	bell    wake.Bell
+	mu      lockorder.Mutex
 	queue   []R
 	stopped bool
 }
 
 func (b *batcher[R]) start(n *Node, send func([]R) error) {
-	b.bell = make(bell, 1)
+	b.bell = wake.NewBell()
 	n.spawn("catalogue", func() {
 		for n.pause(n.options.Lease, b.bell) {
 			for batch := b.take(); len(batch) > 0; batch = b.take() {
 				err := send(batch)
-				if err != nil { // the rest would wait as long, for the same
+				if err != nil { // those still queued would wait as long, only to fail in the same way
 					batch = append(batch, b.drain(false)...)
 				}
 				finish(batch, err)
@@ -59,7 +60,8 @@ func finish[R interface{ base() *request }](batch []R, err error) {
 	}
 }
 
-// take leaves a second request for an id to the next transaction, as etcd demands.
+// take returns the next batch. It leaves a second request for an id in the queue,
+// since etcd refuses a transaction that changes a key twice.
 func (b *batcher[R]) take() (batch []R) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -73,6 +75,7 @@ func (b *batcher[R]) take() (batch []R) {
 	return batch
 }
 
+// drain empties the queue. With stop, later requests fail at once.
 func (b *batcher[R]) drain(stop bool) (all []R) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -89,10 +92,10 @@ func (b *batcher[R]) add(r R) {
 		return
 	}
 	b.queue = append(b.queue, r)
-	b.bell.ring()
+	b.bell.Ring()
 }
 
-// join is add, unless a request for the same id has yet to be sent.
+// join returns a request for the same id that has yet to be sent, or else adds r.
 func (b *batcher[R]) join(r R) R {
 	b.mu.Lock()
 	for _, other := range b.queue[max(len(b.queue)-maxBatch, 0):] {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -23,8 +22,8 @@ type entry struct {
 	expiry     int64 // in Unix milliseconds, or zero
 	level      blockd.Level
 	placement  placement
-	want       int
-	holders    []int64
+	want       int     // how many replicas it should have
+	holders    []int64 // the numbers of the nodes that have one
 
 	revision int64 // at which it was last changed
 }
@@ -81,7 +80,7 @@ func decodeEntry(id string, b []byte) (entry, error) {
 	}, nil
 }
 
-// entryOf takes the key that a transaction found, which is empty if there was none.
+// entryOf decodes the key that a transaction found. An empty key gives a missing entry.
 func (n *Node) entryOf(kv *mvccpb.KeyValue) (entry, error) {
 	if kv.GetModRevision() == 0 {
 		return entry{}, nil
@@ -110,37 +109,4 @@ func (n *Node) info(e entry, tier blockd.Tier) blockd.Info {
 	}
 	slices.Sort(info.Nodes)
 	return info
-}
-
-// recent remembers the entries that were last seen, for stale reads.
-type recent struct {
-	mu           sync.Mutex
-	newer, older map[string]entry
-	bytes        int
-}
-
-const recentBytes = 2 << 20
-
-func (r *recent) note(id string, e entry) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if delete(r.older, id); !e.exists() {
-		delete(r.newer, id)
-		return
-	}
-	if _, known := r.newer[id]; !known {
-		if r.bytes += 2*len(id) + 200; r.newer == nil || r.bytes > recentBytes {
-			r.newer, r.older, r.bytes = map[string]entry{}, r.newer, 0
-		}
-	}
-	r.newer[id] = e
-}
-
-func (r *recent) find(id string) entry {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if e, ok := r.newer[id]; ok {
-		return e
-	}
-	return r.older[id]
 }

@@ -2,10 +2,7 @@ package cluster
 
 import (
 	"context"
-	"errors"
-	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
@@ -64,74 +61,4 @@ func (n *Node) AwaitDeletes(ctx context.Context) error {
 		}
 	}
 	return n.admit(ctx)
-}
-
-// A janitor deletes replicas that nothing refers to, in the background.
-type janitor struct {
-	node  *Node
-	lanes [16]chan chore
-	// failedAt has, by node, when a delete there last failed. For a while its chores
-	// are dropped, so that a silent node holds up no other.
-	failedAt sync.Map
-}
-
-type chore struct {
-	entry
-	passed chan struct{}
-}
-
-func (j *janitor) start(n *Node) {
-	j.node = n
-	for i := range j.lanes {
-		lane := make(chan chore, 128)
-		j.lanes[i] = lane
-		n.spawn("repair", func() {
-			for {
-				select {
-				case c := <-lane:
-					j.do(c)
-				case <-n.Done():
-					return
-				}
-			}
-		})
-	}
-}
-
-func (j *janitor) remove(ctx context.Context, e entry) {
-	if len(e.holders) > 0 {
-		j.enqueue(ctx, j.lanes[e.generation%uint64(len(j.lanes))], chore{entry: e})
-	}
-}
-
-func (j *janitor) enqueue(ctx context.Context, lane chan chore, c chore) {
-	select {
-	case lane <- c:
-		return
-	default:
-	}
-	select {
-	case lane <- c:
-	case <-ctx.Done():
-	case <-j.node.Done():
-	}
-}
-
-func (j *janitor) do(c chore) {
-	n := j.node
-	if c.passed != nil {
-		close(c.passed)
-	}
-	for _, m := range n.roster.Load().live(c.holders) {
-		if at, ok := j.failedAt.Load(m.number); ok && time.Since(at.(time.Time)) < n.options.Lease/4 {
-			continue
-		}
-		store, err := n.storeOf(m)
-		if err == nil {
-			err = store.Delete(backend.Inside(n.life), c.replicaID())
-		}
-		if err != nil && !errors.Is(err, blockd.ErrNotFound) {
-			j.failedAt.Store(m.number, time.Now())
-		}
-	}
 }

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
@@ -22,7 +20,7 @@ import (
 // The keys, below "blockd/CLUSTER/". docs/format.md describes their values.
 const (
 	clusterKey  = "cluster"
-	sessionsKey = "sessions" // its version counts them
+	sessionsKey = "sessions" // its version counts the sessions that have begun
 	beatKeys    = "beat/"
 	fenceKeys   = "fence/"
 	blockKeys   = "b/"
@@ -45,8 +43,9 @@ const (
 	pageSize    = 1000
 )
 
+// An etcd is a client that keeps to one cluster's keys.
 type etcd struct {
-	*clientv3.Client
+	client *clientv3.Client
 	prefix string
 }
 
@@ -58,19 +57,20 @@ func dialEtcd(ctx context.Context, o *Options) (*etcd, error) {
 		DialKeepAliveTime: 10 * time.Second, DialKeepAliveTimeout: etcdTimeout, DialTimeout: joinTimeout,
 		DialOptions: []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: etcdTimeout})},
 	})
-	if err == nil {
-		e := &etcd{client, "blockd/" + o.Cluster + "/"}
-		ctx, cancel := context.WithTimeout(ctx, joinTimeout)
-		defer cancel()
-		if _, err = e.Get(ctx, e.prefix+clusterKey); err == nil {
-			return e, nil
-		}
-		e.Close()
+	if err != nil {
+		return nil, err
 	}
-	return nil, fmt.Errorf("cannot use etcd at %s: %w", strings.Join(o.Etcd, ","), err)
+	e := &etcd{client, "blockd/" + o.Cluster + "/"}
+	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
+	defer cancel()
+	if _, err := client.Get(ctx, e.prefix+clusterKey); err != nil {
+		client.Close()
+		return nil, err
+	}
+	return e, nil
 }
 
-// unavailable hides etcd's timeout, which is not the caller's.
+// unavailable does not wrap err, or etcd's timeout would pass for the caller's.
 func unavailable(err error) error {
 	if errors.Is(err, context.DeadlineExceeded) {
 		return fmt.Errorf("%w: etcd does not answer", blockd.ErrUnavailable)
@@ -81,7 +81,7 @@ func unavailable(err error) error {
 func (e *etcd) txn(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (*clientv3.TxnResponse, error) {
 	bounded, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	reply, err := e.Txn(bounded).If(conditions...).Then(ops...).Commit()
+	reply, err := e.client.Txn(bounded).If(conditions...).Then(ops...).Commit()
 	if err != nil {
 		return nil, errors.Join(unavailable(err), ctx.Err())
 	}
@@ -145,8 +145,8 @@ func (n *Node) guarded(ctx context.Context, ops ...clientv3.Op) (*clientv3.TxnRe
 	return reply, err
 }
 
-// when does ops, guarded, if all conditions hold.
-func (n *Node) when(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (done bool, err error) {
+// commitIf does ops in a guarded transaction if all conditions hold, and reports whether they did.
+func (n *Node) commitIf(ctx context.Context, conditions []clientv3.Cmp, ops ...clientv3.Op) (done bool, err error) {
 	reply, err := n.guarded(ctx, clientv3.OpTxn(conditions, ops, nil))
 	return err == nil && reply.Responses[0].GetResponseTxn().Succeeded, err
 }
@@ -163,34 +163,14 @@ func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.
 			}
 			page := reply.Responses[0].GetResponseRange()
 			for _, kv := range page.Kvs {
-				if next = string(kv.Key) + "\x00"; !yield(kv, nil) {
+				next = string(kv.Key) + "\x00"
+				if !yield(kv, nil) {
 					return
 				}
 			}
 			if !page.More {
 				return
 			}
-		}
-	}
-}
-
-// keepCompacting has the leader drop etcd's history once it is a period old.
-func (n *Node) keepCompacting() {
-	var older int64
-	for !n.options.EtcdKeepHistory && n.pause(4*n.options.Lease, nil) {
-		if !n.leads() {
-			continue
-		}
-		ctx, cancel := context.WithTimeout(n.life, time.Minute)
-		reply, err := n.guarded(ctx)
-		if err == nil {
-			if older != 0 {
-				_, err = n.etcd.Compact(ctx, older)
-			}
-			older = reply.Header.Revision
-		}
-		if cancel(); err != nil && !errors.Is(err, rpctypes.ErrCompacted) && n.life.Err() == nil {
-			n.log.Warn("cannot compact etcd's history", "error", err)
 		}
 	}
 }

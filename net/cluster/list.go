@@ -25,7 +25,12 @@ func (n *Node) List(ctx context.Context, prefix string, options ...blockd.ReadOp
 		for e, err := range n.entries(ctx, prefix, from) {
 			if err != nil {
 				yield(blockd.Info{}, backend.Failed("list", prefix, err))
-			} else if e.visible() && !yield(n.info(e, n.guessTier(ctx, e)), nil) {
+				return
+			}
+			if !e.visible() {
+				continue
+			}
+			if !yield(n.info(e, n.guessTier(ctx, e)), nil) {
 				return
 			}
 		}
@@ -64,12 +69,14 @@ func (n *Node) Locate(ctx context.Context, ids ...string) ([]blockd.Info, error)
 	return infos, nil
 }
 
-// inBatches does enough work at once to fill transactions, and stops at an error.
+// inBatches calls work for each item, for enough of them at once to fill transactions.
+// It stops at the first error.
 func inBatches[K, V any](ctx context.Context, items iter.Seq2[K, V], work func(context.Context, K, V) error) error {
 	group, running := errgroup.WithContext(ctx)
 	group.SetLimit(2 * maxBatch)
 	for k, v := range items {
-		if group.Go(func() error { return work(running, k, v) }); running.Err() != nil {
+		group.Go(func() error { return work(running, k, v) })
+		if running.Err() != nil {
 			break
 		}
 	}

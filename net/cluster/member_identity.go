@@ -59,7 +59,8 @@ func NameOf(ctx context.Context, store *blockd.Store) (cluster, node string, err
 
 func loadIdentity(ctx context.Context, store *blockd.Store) (id identity, err error) {
 	err = store.View(backend.Inside(ctx), identityID, func(b []byte) error {
-		if id = decode[identity](b); id.Version != formatVersion {
+		id = decode[identity](b)
+		if id.Version != formatVersion {
 			return fmt.Errorf("the store joined with format %d, and this release has %d", id.Version, formatVersion)
 		}
 		return nil
@@ -79,7 +80,7 @@ func (n *Node) saveIdentity(ctx context.Context) error {
 
 // enrol gives the node its identity and its record in etcd, unless it has them.
 func (n *Node) enrol(ctx context.Context) (err error) {
-	id, o, e := &n.identity, &n.options, n.etcd
+	id, o := &n.identity, &n.options
 	if *id, err = loadIdentity(ctx, n.store); err != nil {
 		return err
 	}
@@ -94,10 +95,16 @@ func (n *Node) enrol(ctx context.Context) (err error) {
 	if err := n.meetMembers(ctx); err != nil {
 		return err
 	}
-	switch {
-	case id.Cluster != "":
+	if id.Cluster != "" {
 		return nil
-	case id.ID == "":
+	}
+	return n.claimName(ctx)
+}
+
+// claimName enters a new node in etcd, and founds the cluster if it is the first.
+func (n *Node) claimName(ctx context.Context) error {
+	id, o, e := &n.identity, &n.options, n.etcd
+	if id.ID == "" {
 		if err := n.refuseOrphans(ctx); err != nil {
 			return err
 		}
@@ -115,7 +122,8 @@ func (n *Node) enrol(ctx context.Context) (err error) {
 		create(nodeKeys+id.Name, encode(nodeRecord{ID: id.ID})), e.get(clusterKey), e.get(nodeKeys+id.Name))
 	if err != nil {
 		return err
-	} else if decode[nodeRecord](found(reply, 3).Value).ID != id.ID {
+	}
+	if decode[nodeRecord](found(reply, 3).Value).ID != id.ID {
 		return nameTaken(id.Name)
 	}
 	id.Cluster, id.ClusterID = o.Cluster, decode[clusterRecord](found(reply, 2).Value).ID
@@ -130,7 +138,8 @@ func (n *Node) meetMembers(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Proofs name the cluster. A node of another is turned away later, and told why.
+	// Proofs name the cluster, so a node of another cluster would only be refused here.
+	// checkStanding turns it away later, and says why.
 	if there := decode[clusterRecord](found(reply, 1).Value).ID; n.identity.Cluster == "" {
 		n.identity.ClusterID = there
 	} else if there != n.identity.ClusterID {
@@ -156,9 +165,12 @@ func (n *Node) meetMembers(ctx context.Context) error {
 	}
 	var refusal error
 	for range members {
-		if err := <-answers; err == nil {
+		err := <-answers
+		if err == nil {
 			return nil
-		} else if _, distrusted := errors.AsType[*tls.CertificateVerificationError](err); distrusted || errors.Is(err, blockd.ErrDenied) {
+		}
+		_, distrusted := errors.AsType[*tls.CertificateVerificationError](err)
+		if distrusted || errors.Is(err, blockd.ErrDenied) {
 			refusal = excluded("%v", err)
 		}
 	}

@@ -6,18 +6,18 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/blockapi"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/peer"
 )
 
 // peers are the clients of other nodes' own stores.
 type peers struct {
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	clients map[peerKey]*client.Client
 	closed  bool
 }
@@ -51,18 +51,22 @@ func (n *Node) probe(ctx context.Context, id, url string) error {
 	return err
 }
 
-func (n *Node) clientOf(m Member) (c *client.Client, err error) {
+func (n *Node) clientOf(m Member) (*client.Client, error) {
 	p, key := &n.peers, peerKey{m.number, m.URL}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if c = p.clients[key]; p.closed {
+	if p.closed {
 		return nil, blockd.ErrClosed
-	} else if c == nil {
-		if c, err = n.dial(m.id, m.URL); err == nil {
-			p.clients[key] = c
-		}
 	}
-	return c, err
+	if c := p.clients[key]; c != nil {
+		return c, nil
+	}
+	c, err := n.dial(m.id, m.URL)
+	if err != nil {
+		return nil, err
+	}
+	p.clients[key] = c
+	return c, nil
 }
 
 func (n *Node) isSelf(m Member) bool { return m.number == n.number.Load() }
@@ -75,6 +79,7 @@ func (n *Node) storeOf(m Member) (blockapi.Store, error) {
 	return n.clientOf(m)
 }
 
+// forgetAllBut closes the clients of nodes that were removed or have moved.
 func (p *peers) forgetAllBut(r *roster) {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -48,7 +48,7 @@ type roster struct {
 	members  []Member // by name
 	byNumber map[int64]*Member
 	leader   string
-	sessions uint64 // that had begun; known only to one that was read, and not watched
+	sessions uint64 // how many had begun; zero in a roster that came from the watch
 }
 
 func newRoster(revision int64, keys map[string]*mvccpb.KeyValue) *roster {
@@ -70,7 +70,8 @@ func newRoster(revision int64, keys map[string]*mvccpb.KeyValue) *roster {
 	var oldest uint64
 	for i := range r.members {
 		m := &r.members[i]
-		if r.byNumber[m.number] = m; m.Live && (oldest == 0 || m.session < oldest) {
+		r.byNumber[m.number] = m
+		if m.Live && (oldest == 0 || m.session < oldest) {
 			r.leader, oldest = m.Name, m.session
 		}
 	}
@@ -84,7 +85,7 @@ func (r *roster) named(name string) *Member {
 	return nil
 }
 
-// live returns those of some nodes that have a lease.
+// live returns the nodes with these numbers that have a lease.
 func (r *roster) live(numbers []int64) (members []Member) {
 	for _, number := range numbers {
 		if m := r.byNumber[number]; m != nil && m.Live {
@@ -142,7 +143,7 @@ func (n *Node) publish(r *roster) {
 		}
 	}
 	n.peers.forgetAllBut(r)
-	n.repairBell.ring()
+	n.repairBell.Ring()
 }
 
 func (n *Node) keepWatching(r *roster) {
@@ -157,18 +158,21 @@ func (n *Node) keepWatching(r *roster) {
 	}
 }
 
-// follow returns when the watch breaks.
+// follow publishes each change after r, and returns when the watch breaks.
 func (n *Node) follow(r *roster) {
 	ctx, cancel := context.WithCancel(clientv3.WithRequireLeader(n.life))
 	defer cancel()
-	for changes := range n.etcd.Watch(ctx, n.etcd.prefix+watchedKeys, clientv3.WithPrefix(), clientv3.WithRev(r.revision+1)) {
+	for changes := range n.etcd.client.Watch(ctx, n.etcd.prefix+watchedKeys, clientv3.WithPrefix(), clientv3.WithRev(r.revision+1)) {
 		if changes.Err() != nil {
 			return
 		}
 		keys, revision := maps.Clone(r.keys), r.revision
 		for _, event := range changes.Events {
-			if keys[n.etcd.keyOf(event.Kv)], revision = event.Kv, event.Kv.ModRevision; event.Type == clientv3.EventTypeDelete {
-				delete(keys, n.etcd.keyOf(event.Kv))
+			revision = event.Kv.ModRevision
+			if key := n.etcd.keyOf(event.Kv); event.Type == clientv3.EventTypeDelete {
+				delete(keys, key)
+			} else {
+				keys[key] = event.Kv
 			}
 		}
 		r = newRoster(revision, keys)

@@ -47,12 +47,15 @@ func (n *Node) register(ctx context.Context) error {
 		node, live, sessions := found(reply, 1), found(reply, 3), found(reply, 4)
 		if err := n.checkStanding(decode[clusterRecord](found(reply, 0).Value), decode[nodeRecord](node.Value), found(reply, 2).Version); err != nil {
 			return err
-		} else if other := decode[liveRecord](live.Value); n.isTwin(ctx, other) {
+		}
+		other := decode[liveRecord](live.Value)
+		if n.isTwin(ctx, other) {
 			return excluded("a copy of its directory is running as %q at %s", name, other.URL)
 		}
 		bounded, cancel := context.WithTimeout(ctx, etcdTimeout)
-		lease, err := e.Grant(bounded, int64(n.options.Lease/time.Second))
-		if cancel(); err != nil {
+		lease, err := e.client.Grant(bounded, int64(n.options.Lease/time.Second))
+		cancel()
+		if err != nil {
 			return unavailable(err)
 		}
 		s := &session{number: uint64(sessions.Version) + 1, lease: lease.ID}
@@ -61,22 +64,27 @@ func (n *Node) register(ctx context.Context) error {
 			e.put(liveKeys+name, encode(n.describe(s, s.number<<countBits)), clientv3.WithLease(s.lease)))
 		if err != nil {
 			return err
-		} else if reply.Succeeded {
-			s.fence.Store(reply.Header.Revision)
-			n.beats.Add(1)
-			n.number.Store(node.CreateRevision)
-			n.generations.restart(s.number)
-			n.session.Store(s)
-			n.reconcileBell.ring()
-			n.options.Logger.Info("joined", "cluster", n.options.Cluster, "node", name, "url", n.options.Advertise)
-			return nil
 		}
+		if !reply.Succeeded { // another session began, or the node's record changed
+			continue
+		}
+		s.fence.Store(reply.Header.Revision)
+		n.beats.Add(1)
+		n.number.Store(node.CreateRevision)
+		n.generations.restart(s.number)
+		n.session.Store(s)
+		n.reconcileBell.Ring()
+		n.options.Logger.Info("joined", "cluster", n.options.Cluster, "node", name, "url", n.options.Advertise)
+		return nil
 	}
 }
 
 // isTwin reports whether a record under our name is that of a process that runs.
 func (n *Node) isTwin(ctx context.Context, other liveRecord) bool {
-	return other.URL != "" && other.URL != n.options.Advertise && n.probe(ctx, n.identity.ID, other.URL) == nil
+	if other.URL == "" || other.URL == n.options.Advertise {
+		return false
+	}
+	return n.probe(ctx, n.identity.ID, other.URL) == nil
 }
 
 // keepAlive renews the session, or starts another, until the node stops.
@@ -104,18 +112,21 @@ type heartbeat struct {
 	writes int64 // the store's puts and deletes
 }
 
+// beat renews the lease, and publishes the node's record if it has changed since last.
 func (n *Node) beat(last *heartbeat) error {
 	e, s, name := n.etcd, n.session.Load(), n.identity.Name
 	ctx, cancel := context.WithTimeout(n.life, etcdTimeout)
 	defer cancel()
-	if _, err := e.KeepAliveOnce(ctx, s.lease); errors.Is(err, rpctypes.ErrLeaseNotFound) || n.generations.exhausted() {
+	_, err := e.client.KeepAliveOnce(ctx, s.lease)
+	if errors.Is(err, rpctypes.ErrLeaseNotFound) || n.generations.exhausted() {
 		return errSessionOver
-	} else if err != nil {
+	}
+	if err != nil {
 		return unavailable(err)
 	}
 	stats := n.store.Stats()
 	now := heartbeat{n.describe(s, n.generations.floor()), stats.Puts + stats.Deletes}
-	if now.record.Floor != last.record.Floor { // it must not pass a commit that could still land
+	if now.record.Floor != last.record.Floor { // the floor must not pass a commit that could still land
 		if _, err := n.commit(ctx, new(change)); err != nil {
 			return err
 		}
@@ -130,14 +141,18 @@ func (n *Node) beat(last *heartbeat) error {
 		}
 	}
 	mine := clientv3.Compare(clientv3.LeaseValue(e.prefix+liveKeys+name), "=", s.lease)
-	if reply, err := e.txn(ctx, []clientv3.Cmp{mine, n.remembered()}, ops...); err != nil {
+	reply, err := e.txn(ctx, []clientv3.Cmp{mine, n.remembered()}, ops...)
+	if err != nil {
 		return err
-	} else if !reply.Succeeded {
+	}
+	if !reply.Succeeded {
 		return errSessionOver
-	} else if ops == nil {
+	}
+	if ops == nil {
 		return nil
 	}
-	if n.beats.Add(1); now.writes != last.writes {
+	n.beats.Add(1)
+	if now.writes != last.writes {
 		if err := n.saveIdentity(ctx); err != nil {
 			n.log.Warn("cannot save the node's identity", "error", err)
 		}
@@ -155,10 +170,11 @@ func (n *Node) leave() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if reply, err := n.etcd.txn(ctx, []clientv3.Cmp{n.remembered()}, n.etcd.put(beatKeys+n.identity.Name, nil)); err == nil && reply.Succeeded {
+	reply, err := n.etcd.txn(ctx, []clientv3.Cmp{n.remembered()}, n.etcd.put(beatKeys+n.identity.Name, nil))
+	if err == nil && reply.Succeeded {
 		n.beats.Add(1)
 	}
-	_, _ = n.etcd.Revoke(ctx, s.lease) // or it runs out
+	_, _ = n.etcd.client.Revoke(ctx, s.lease) // if this fails, the lease runs out
 	if err := n.saveIdentity(context.Background()); err != nil {
 		n.log.Warn("cannot save the node's identity", "error", err)
 	}

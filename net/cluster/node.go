@@ -7,14 +7,17 @@ import (
 	"log/slog"
 	"net"
 	"runtime/pprof"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/keylock"
 	"github.com/blockd/blockd/net/internal/peer"
@@ -35,9 +38,9 @@ type Node struct {
 	log     *slog.Logger // throttled
 	etcd    *etcd
 
-	identity    identity // fixed once it has joined; these two follow its fields
-	beats       atomic.Int64
-	adopted     atomic.Bool
+	identity    identity     // fixed once the node has joined
+	beats       atomic.Int64 // the present value of identity.Beats
+	adopted     atomic.Bool  // the present value of identity.Adopted
 	number      atomic.Int64 // stands for the node in entries
 	session     atomic.Pointer[session]
 	generations generations
@@ -50,15 +53,15 @@ type Node struct {
 	doubt   atomic.Bool // a commit has gone unanswered, and the fence has yet to move
 	recent  recent
 
-	settling     keylock.Set // for adding or dropping this node's replica of an id
+	replicaLocks keylock.Set // see lockReplica
 	janitor      janitor
 	losses       chan loss
 	repairWanted atomic.Bool // the next heartbeat is to tell the leader
 	repaired     atomic.Int64
-	pacing       sync.Mutex
+	pacing       lockorder.Mutex
 	pacedUntil   time.Time
 
-	sessionBell, reconcileBell, repairBell bell
+	sessionBell, reconcileBell, repairBell wake.Bell
 
 	life    context.Context // ends when the node stops, with the cause
 	end     context.CancelCauseFunc
@@ -83,8 +86,9 @@ func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, e
 	sockopt.TuneListener(options.Listener) // peers connect before it is served
 	n := &Node{
 		options: options, store: store, task: store.NewTask("cluster"), losses: make(chan loss, 4096),
-		sessionBell: make(bell, 1), reconcileBell: make(bell, 1), repairBell: make(bell, 1),
+		sessionBell: wake.NewBell(), reconcileBell: wake.NewBell(), repairBell: wake.NewBell(),
 	}
+	n.peers.mu.SetRank(lockorder.Peers)
 	n.peers.clients = map[peerKey]*client.Client{}
 	n.life, n.end = context.WithCancelCause(context.Background())
 	if err := n.join(ctx); err != nil {
@@ -99,13 +103,14 @@ func (n *Node) join(ctx context.Context) (err error) {
 		return err
 	}
 	n.log = throttle.Logger(n.options.Logger)
-	if report := n.reportLoss; !backend.Of(n.store).Lost.CompareAndSwap(nil, &report) {
+	report := n.reportLoss
+	if claimed := backend.Of(n.store).Lost.CompareAndSwap(nil, &report); !claimed {
 		return fmt.Errorf("%w: the store is a node already", blockd.ErrInvalidOption)
 	}
 	n.options.Logger.Info("connecting to etcd", "endpoints", n.options.Etcd)
 	if n.etcd, err = dialEtcd(ctx, &n.options); err != nil {
 		backend.Of(n.store).Lost.Store(nil)
-		return err
+		return fmt.Errorf("cannot use etcd at %s: %w", strings.Join(n.options.Etcd, ","), err)
 	}
 	if err := n.enrol(ctx); err != nil {
 		return err
@@ -139,7 +144,7 @@ func (n *Node) spawn(label string, work func()) {
 	})
 }
 
-// hosted is the node as the server sees it.
+// hosted is the node as the server sees it: it adds methods, and has no state of its own.
 type hosted struct{ *Node }
 
 func (h hosted) Peering() (peer.Target, *blockd.Store) { return h.target(h.identity.ID), h.store }
@@ -175,12 +180,14 @@ func (n *Node) Err() error { return context.Cause(n.life) }
 
 // admit says why a call cannot be made, if it cannot.
 func (n *Node) admit(ctx context.Context) error {
-	if err := n.Err(); err != nil && !errors.Is(err, blockd.ErrClosed) {
-		return fmt.Errorf("%w: %w", blockd.ErrClosed, err)
-	} else if err != nil {
-		return err
+	stopped := n.Err()
+	if stopped == nil {
+		return ctx.Err()
 	}
-	return ctx.Err()
+	if errors.Is(stopped, blockd.ErrClosed) {
+		return stopped
+	}
+	return fmt.Errorf("%w: %w", blockd.ErrClosed, stopped)
 }
 
 // Close lets running requests finish, and leaves the cluster until the next Join.
@@ -200,30 +207,20 @@ func (n *Node) Close() error {
 		n.peers.closeAll()
 		if n.etcd != nil {
 			n.leave()
-			n.etcd.Close()
+			n.etcd.client.Close()
 			backend.Of(n.store).Lost.Store(nil)
 		}
 	})
 	return nil
 }
 
-// A bell wakes a worker. Rings that it has not heard yet merge.
-type bell chan struct{}
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
-
-// pause reports false if the node stopped before the time was up or the bell rang.
-func (n *Node) pause(d time.Duration, b bell) bool {
+// pause waits for d to pass or the bell to ring, and reports whether the node still runs.
+func (n *Node) pause(d time.Duration, bell wake.Bell) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
-	case <-b:
+	case <-bell:
 	case <-n.life.Done():
 	}
 	return n.life.Err() == nil

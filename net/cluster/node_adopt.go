@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"io"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -14,16 +13,7 @@ import (
 // Any that cannot move, as when the cluster has its id, stays where it is.
 func (n *Node) adopt(ctx context.Context) error {
 	if !n.adopted.Load() {
-		if err := inBatches(ctx, n.store.List(ctx, ""), func(ctx context.Context, info blockd.Info, err error) error {
-			if err == nil {
-				err = n.adoptBlock(ctx, info)
-			}
-			if err != nil && !errors.Is(err, blockd.ErrUnavailable) && n.admit(ctx) == nil {
-				n.log.Warn("cannot adopt a block", "id", info.ID, "error", err)
-				return nil
-			}
-			return err
-		}); err != nil {
+		if err := inBatches(ctx, n.store.List(ctx, ""), n.tryAdopting); err != nil {
 			return err
 		}
 		n.adopted.Store(true)
@@ -31,6 +21,19 @@ func (n *Node) adopt(ctx context.Context) error {
 	if left := n.store.Stats().Blocks; left > 0 {
 		n.options.Logger.Warn("the store has blocks that are not the cluster's: they are kept, and not served", "blocks", left)
 	}
+	return nil
+}
+
+// tryAdopting takes one step of a listing. It passes on only those errors that say
+// nothing about the block, and logs the rest.
+func (n *Node) tryAdopting(ctx context.Context, info blockd.Info, err error) error {
+	if err == nil {
+		err = n.adoptBlock(ctx, info)
+	}
+	if err == nil || errors.Is(err, blockd.ErrUnavailable) || n.admit(ctx) != nil {
+		return err
+	}
+	n.log.Warn("cannot adopt a block", "id", info.ID, "error", err)
 	return nil
 }
 
@@ -55,17 +58,4 @@ func (n *Node) adoptBlock(ctx context.Context, info blockd.Info) error {
 		return err
 	}
 	return n.store.Delete(ctx, info.ID)
-}
-
-// copyFrom does all of a put that has begun.
-func (p *put) copyFrom(r io.Reader) error {
-	w, err := p.stream()
-	if err != nil {
-		return err
-	}
-	defer w.Close()
-	if _, err := w.ReadFrom(r); err != nil {
-		return err
-	}
-	return w.Commit()
 }

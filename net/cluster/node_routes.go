@@ -48,7 +48,7 @@ func (n *Node) extension() server.Extension {
 			}
 			return n.Replicate(ctx, id, replicas)
 		}),
-		act(http.MethodPost, replicaPath, n.obey),
+		act(http.MethodPost, replicaPath, n.pullOrDrop),
 	}}
 }
 

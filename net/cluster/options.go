@@ -68,13 +68,18 @@ var goodName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 func normalName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
 
 func (o *Options) complete() error {
-	o.Cluster, o.Node, o.Zone = cmp.Or(normalName(o.Cluster), "default"), normalName(o.Node), normalName(o.Zone)
-	o.Replicas, o.Lease, o.RepairRate = cmp.Or(o.Replicas, 1), cmp.Or(o.Lease, 8*time.Second), cmp.Or(o.RepairRate, 200<<20)
+	o.Cluster = cmp.Or(normalName(o.Cluster), "default")
+	o.Node, o.Zone = normalName(o.Node), normalName(o.Zone)
+	o.Replicas = cmp.Or(o.Replicas, 1)
+	o.Lease = cmp.Or(o.Lease, 8*time.Second)
+	o.RepairRate = cmp.Or(o.RepairRate, 200<<20)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
-	if o.Server.Logger = cmp.Or(o.Server.Logger, o.Logger); o.Policy == nil {
+	o.Server.Logger = cmp.Or(o.Server.Logger, o.Logger)
+	if o.Policy == nil {
 		o.Policy = SpreadZones()
 	}
-	if problem := cmp.Or(o.checkNames(), o.checkAddress(), o.checkRest()); problem != "" {
+	badAddress := o.completeAddress()
+	if problem := cmp.Or(o.checkNames(), badAddress, o.checkRest()); problem != "" {
 		return fmt.Errorf("%w: %s", blockd.ErrInvalidOption, problem)
 	}
 	return nil
@@ -89,7 +94,8 @@ func (o *Options) checkNames() string {
 	return ""
 }
 
-func (o *Options) checkAddress() string {
+// completeAddress makes Advertise a whole URL, and has the server answer to its host.
+func (o *Options) completeAddress() (problem string) {
 	scheme := "http"
 	if o.Server.TLS != nil {
 		scheme = "https"
@@ -128,7 +134,8 @@ func (o *Options) checkRest() string {
 
 func inventName(unique string) string {
 	host, _ := os.Hostname()
-	if host, _, _ = strings.Cut(normalName(host), "."); !goodName.MatchString(host) {
+	host, _, _ = strings.Cut(normalName(host), ".")
+	if !goodName.MatchString(host) {
 		host = "node"
 	}
 	return host[:min(len(host), 50)] + "-" + normalName(unique[:6])

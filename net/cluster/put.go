@@ -14,6 +14,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // Put stores data on as many nodes as [blockd.WithReplicas] or Options.Replicas
@@ -33,7 +34,7 @@ func (n *Node) put(ctx context.Context, id string, data []byte, o backend.PutOpt
 	}
 	defer p.end()
 	p.entry.checksum = xxh3.Hash(data)
-	if err := p.spread(func(to blockapi.Store) error { return to.Put(p.ctx, p.replica, data, p.local) }); err != nil {
+	if err := p.spread(func(to blockapi.Store) error { return to.Put(p.ctx, p.replica, data, p.replicaOptions) }); err != nil {
 		return err
 	}
 	return p.commit()
@@ -41,33 +42,37 @@ func (n *Node) put(ctx context.Context, id string, data []byte, o backend.PutOpt
 
 // A put is a block on its way into the cluster.
 type put struct {
-	*Node
-	ctx     context.Context // inside
+	node    *Node
+	ctx     context.Context // made by backend.Inside
 	options backend.PutOptions
 	entry   entry
-	replica string
-	copies  int // that must exist at the commit
+	replica string // the hidden id of its replicas
+	copies  int    // how many replicas must exist at the commit
 
-	mu        sync.Mutex
+	mu        lockorder.Mutex
 	untried   []Member
 	holders   []Member
 	failures  []error
-	published bool // or it may be
+	published bool // the entry is committed, or may be
 }
 
 func (n *Node) beginPut(ctx context.Context, id string, o backend.PutOptions, where placement) (*put, error) {
 	if err := cmp.Or(backend.CheckID(ctx, id), n.admit(ctx)); err != nil {
 		return nil, err
-	} else if problem := o.Problem(0); problem != "" {
+	}
+	if problem := o.Problem(0); problem != "" {
 		return nil, fmt.Errorf("%w: %s", blockd.ErrInvalidOption, problem)
 	}
-	p := &put{Node: n, ctx: backend.Inside(ctx), options: o, copies: cmp.Or(o.Replicas, n.options.Replicas)}
+	p := &put{node: n, ctx: backend.Inside(ctx), options: o, copies: cmp.Or(o.Replicas, n.options.Replicas)}
 	p.entry = entry{id: id, size: o.Size, level: blockd.Level(o.Level), placement: where, want: p.copies}
-	if p.choose(n.roster.Load()); len(p.untried) < p.copies { // some may have joined just now
+	p.choose(n.roster.Load())
+	if len(p.untried) < p.copies { // some may have joined just now
 		r, err := n.refreshRoster(ctx)
 		if err != nil {
 			return nil, err
-		} else if p.choose(r); len(p.untried) < p.copies {
+		}
+		p.choose(r)
+		if len(p.untried) < p.copies {
 			return nil, tooFewNodes(p.copies, len(p.untried))
 		}
 	}
@@ -80,51 +85,61 @@ func tooFewNodes(replicas, nodes int) error {
 	return fmt.Errorf("%w: too few nodes can take a replica: %d of the %d needed", blockd.ErrUnavailable, nodes, replicas)
 }
 
-// choose puts this node first, which saves a transfer, unless it is much fuller
-// than the one that the policy likes best.
+// choose lists the nodes to try. It puts this one first, which saves a transfer, unless
+// it is much fuller than the one that the policy likes best.
 func (p *put) choose(r *roster) {
-	p.untried = p.rank(r, p.entry, nil)
-	if i := slices.IndexFunc(p.untried, p.isSelf); i >= 0 && p.untried[i].DiskFree-p.entry.size >= p.untried[0].DiskFree/4 {
+	p.untried = p.node.rank(r, p.entry, nil)
+	if i := slices.IndexFunc(p.untried, p.node.isSelf); i >= 0 && p.untried[i].DiskFree-p.entry.size >= p.untried[0].DiskFree/4 {
 		self := p.untried[i : i+1 : i+1]
-		p.untried = slices.Concat(self, p.rank(r, p.entry, self))
+		p.untried = slices.Concat(self, p.node.rank(r, p.entry, self))
 	}
 }
 
-// local is the option for writing a replica. Expiry and IfAbsent are the catalogue's business.
-func (p *put) local(o *backend.PutOptions) {
+// replicaOptions is the put option for writing a replica. It leaves out expiry and
+// IfAbsent, which are the catalogue's business.
+func (p *put) replicaOptions(o *backend.PutOptions) {
 	o.Level, o.Durable, o.HasSize, o.Size = p.options.Level, p.options.Durable, p.options.HasSize, p.options.Size
 }
 
 // place calls write for the next node, and for others until it succeeds.
-func (p *put) place(write func(blockapi.Store) error) (m Member, ok bool) {
+func (p *put) place(write func(blockapi.Store) error) (_ Member, ok bool) {
 	for p.ctx.Err() == nil {
-		p.mu.Lock()
-		if len(p.untried) == 0 {
-			p.mu.Unlock()
+		m, ok := p.nextCandidate()
+		if !ok {
 			break
 		}
-		m, p.untried = p.untried[0], p.untried[1:]
-		p.mu.Unlock()
-		to, err := p.storeOf(m)
+		to, err := p.node.storeOf(m)
 		if err == nil {
 			err = write(to)
 		}
-		if p.note(m, err); err == nil || errors.Is(err, blockd.ErrInvalidOption) {
-			return m, err == nil
+		if err == nil {
+			return m, true
+		}
+		p.noteFailure(m, err)
+		if errors.Is(err, blockd.ErrInvalidOption) { // every node would say the same
+			break
 		}
 	}
-	return m, false
+	return Member{}, false
 }
 
-func (p *put) note(m Member, err error) {
-	if err != nil {
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.failures = append(p.failures, atNode(m, err))
+func (p *put) nextCandidate() (m Member, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.untried) == 0 {
+		return Member{}, false
 	}
+	m, p.untried = p.untried[0], p.untried[1:]
+	return m, true
 }
 
-func (p *put) hold(m Member) {
+func (p *put) noteFailure(m Member, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failures = append(p.failures, atNode(m, err))
+}
+
+func (p *put) addHolder(m Member) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.holders = append(p.holders, m)
@@ -135,16 +150,18 @@ func (p *put) hold(m Member) {
 func (p *put) spread(write func(blockapi.Store) error) error {
 	inParallel(p.copies-len(p.holders), func(int) {
 		if m, ok := p.place(write); ok {
-			p.hold(m)
+			p.addHolder(m)
 		}
 	})
 	return p.enough(len(p.holders))
 }
 
+// enough returns nil if there are as many replicas as are needed, and otherwise why not.
 func (p *put) enough(replicas int) error {
 	if replicas == p.copies {
 		return nil
-	} else if err := p.admit(p.ctx); err != nil {
+	}
+	if err := p.node.admit(p.ctx); err != nil {
 		return err
 	}
 	cause := blockd.ErrUnavailable
@@ -154,7 +171,7 @@ func (p *put) enough(replicas int) error {
 	return fmt.Errorf("%d of %d replicas could be written: %w", replicas, p.copies, cause)
 }
 
-// inParallel does the last piece of work on the caller's goroutine.
+// inParallel calls work n times at once, the last of them on the caller's goroutine.
 func inParallel(n int, work func(i int)) {
 	var others sync.WaitGroup
 	defer others.Wait()
@@ -167,8 +184,9 @@ func inParallel(n int, work func(i int)) {
 	}
 }
 
-// commit first takes the id to be free. If it is not, the version there may be
-// durable, and must not give way to one that a power cut could take.
+// commit publishes the entry. It first assumes that the id is free. If it is not, the
+// version there may be durable and must not give way to one that a power cut could
+// take, so the new replicas are synced before the next try.
 func (p *put) commit() error {
 	if p.options.HasTTL {
 		p.entry.expiry = time.Now().Add(p.options.TTL + time.Millisecond - 1).UnixMilli()
@@ -176,21 +194,22 @@ func (p *put) commit() error {
 	safe := p.options.Durable || p.entry.level == blockd.MemoryOnly
 	for revision := int64(0); ; {
 		c := &change{request: request{id: p.entry.id}, to: p.entry, fresh: true, revision: revision, blind: safe && !p.options.IfAbsent}
-		old, err := p.Node.commit(p.ctx, c)
+		old, err := p.node.commit(p.ctx, c)
 		switch {
 		case err != nil:
 			p.published = errors.Is(err, blockd.ErrUnavailable)
 			return err
 		case c.made:
-			if p.published = true; p.options.Result != nil {
+			p.published = true
+			if p.options.Result != nil {
 				*p.options.Result = backend.PutResult{Version: p.entry.generation, Replaced: old.visible()}
 			}
-			p.janitor.remove(p.ctx, old)
+			p.node.janitor.remove(p.ctx, old)
 			return nil
 		case old.visible() && p.options.IfAbsent:
 			return blockd.ErrExists
 		case old.visible() && old.level != blockd.MemoryOnly && !safe:
-			if err := p.syncNodes(p.ctx, p.holders); err != nil {
+			if err := p.node.syncNodes(p.ctx, p.holders); err != nil {
 				return err
 			}
 			safe = true
@@ -199,34 +218,10 @@ func (p *put) commit() error {
 	}
 }
 
+// end discards the replicas, unless they may be in the catalogue.
 func (p *put) end() {
 	if !p.published {
-		p.janitor.remove(p.ctx, p.entry)
+		p.node.janitor.remove(p.ctx, p.entry)
 	}
-	p.generations.end(p.entry.generation)
-}
-
-// Sync returns when all puts and deletes that returned before it would survive a
-// power cut on every node that is a member.
-func (n *Node) Sync(ctx context.Context) error {
-	r, err := n.refreshRoster(ctx)
-	if err == nil {
-		err = n.syncNodes(ctx, slices.DeleteFunc(slices.Clone(r.members), func(m Member) bool { return !m.Live }))
-	}
-	if err != nil {
-		return fmt.Errorf("sync: %w", err)
-	}
-	return nil
-}
-
-func (n *Node) syncNodes(ctx context.Context, members []Member) error {
-	errs := make([]error, len(members))
-	inParallel(len(members), func(i int) {
-		store, err := n.storeOf(members[i])
-		if err == nil {
-			err = store.Sync(ctx)
-		}
-		errs[i] = atNode(members[i], err)
-	})
-	return cmp.Or(errs...)
+	p.node.generations.end(p.entry.generation)
 }

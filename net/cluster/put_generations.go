@@ -3,7 +3,8 @@ package cluster
 import (
 	"maps"
 	"slices"
-	"sync"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // countBits is the part of a generation that counts a session's puts.
@@ -11,7 +12,7 @@ const countBits = 36
 
 // generations are handed out to puts, and are open until those end.
 type generations struct {
-	mu   sync.Mutex
+	mu   lockorder.Mutex
 	next uint64
 	open map[uint64]bool
 }
@@ -22,7 +23,7 @@ func (g *generations) restart(session uint64) {
 	g.next, g.open = session<<countBits, map[uint64]bool{}
 }
 
-// exhausted is true long before the count runs over.
+// exhausted reports that half of the count is used, which leaves time to start a new session.
 func (g *generations) exhausted() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -43,6 +44,7 @@ func (g *generations) end(generation uint64) {
 	delete(g.open, generation)
 }
 
+// floor returns the generation below which all puts have ended.
 func (g *generations) floor() uint64 {
 	g.mu.Lock()
 	defer g.mu.Unlock()

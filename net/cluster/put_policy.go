@@ -31,7 +31,8 @@ type runner struct {
 }
 
 // draw orders the candidates by a race of exponential times, in which each wins in
-// proportion to its rate. A node that looks full comes last, and not never: it may evict.
+// proportion to its rate. A node that looks full is ranked last and not left out,
+// since it may evict.
 func draw(candidates []Member, size int64) []runner {
 	race := make([]runner, len(candidates))
 	for i := range candidates {
@@ -64,7 +65,8 @@ func (spreadZones) Rank(candidates, holders []Member, size int64) []Member {
 	for i := range race {
 		m := &candidates[race[i].index]
 		race[i].round = inZone[m.Zone]
-		if inZone[m.Zone]++; m.DiskFree <= size {
+		inZone[m.Zone]++
+		if m.DiskFree <= size {
 			race[i].round = math.MaxInt
 		}
 	}

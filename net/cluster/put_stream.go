@@ -23,60 +23,65 @@ func (n *Node) Create(ctx context.Context, id string, options ...blockd.PutOptio
 	return p.stream()
 }
 
-// stream ends the put if it fails.
+// stream opens a writer on each of the nodes that are to hold a replica. If too few
+// can be opened, it ends the put.
 func (p *put) stream() (*blockd.Writer, error) {
 	s := &sink{put: p, hash: xxh3.New(), streams: make([]stream, p.copies)}
 	inParallel(p.copies, func(i int) {
 		to := &s.streams[i]
 		to.member, _ = p.place(func(store blockapi.Store) (err error) {
-			to.Writer, err = store.Create(p.ctx, p.replica, p.local)
+			to.writer, err = store.Create(p.ctx, p.replica, p.replicaOptions)
 			return err
 		})
 	})
-	s.streams = slices.DeleteFunc(s.streams, func(to stream) bool { return to.Writer == nil })
-	if s.fail(p.enough(len(s.streams))) != nil {
-		return nil, s.err
+	s.dropFailed()
+	if err := p.enough(len(s.streams)); err != nil {
+		return nil, s.fail(err)
 	}
 	return (*blockd.Writer)(backend.NewWriter(s)), nil
 }
 
 // A sink is the [backend.Sink] behind a node's Writer.
 type sink struct {
-	*put
+	put     *put
 	streams []stream
 	hash    *xxh3.Hasher
 	written int64
 	err     error
 }
 
+// A stream is one replica that is being written.
 type stream struct {
-	*blockd.Writer // nil once it has failed
-	member         Member
+	writer *blockd.Writer // nil once it has failed
+	member Member
 }
 
-// fail ends the sink if err is not nil.
+// fail ends the sink with err unless it has ended, and returns the error that ended it.
 func (s *sink) fail(err error) error {
-	if err != nil && s.err == nil {
-		s.err = backend.Failed("put", s.entry.id, err)
+	if s.err == nil {
+		s.err = backend.Failed("put", s.put.entry.id, err)
 		for _, to := range s.streams {
-			to.Close()
+			to.writer.Close()
 		}
-		s.end()
+		s.put.end()
 	}
 	return s.err
 }
 
 // each does the same to every stream, and fails only if none is left.
 func (s *sink) each(parallel bool, do func(stream) error) error {
-	if s.fail(s.admit(s.ctx)) != nil {
+	if s.err != nil {
 		return s.err
+	}
+	if err := s.put.node.admit(s.put.ctx); err != nil {
+		return s.fail(err)
 	}
 	step := func(i int) {
 		to := &s.streams[i]
 		if err := do(*to); err != nil {
-			s.note(to.member, err)
-			to.Close()
-			to.Writer = nil
+			s.put.noteFailure(to.member, err)
+			to.writer.Close()
+			to.writer = nil
 		}
 	}
 	if parallel {
@@ -86,18 +91,24 @@ func (s *sink) each(parallel bool, do func(stream) error) error {
 			step(i)
 		}
 	}
-	if s.streams = slices.DeleteFunc(s.streams, func(to stream) bool { return to.Writer == nil }); len(s.streams) == 0 {
-		return s.fail(s.enough(0))
+	s.dropFailed()
+	if len(s.streams) == 0 {
+		return s.fail(s.put.enough(0))
 	}
 	return nil
 }
 
+func (s *sink) dropFailed() {
+	s.streams = slices.DeleteFunc(s.streams, func(to stream) bool { return to.writer == nil })
+}
+
 func (s *sink) Write(p []byte) (int, error) {
 	const worthGoroutines = 64 << 10
-	if err := s.each(len(p) >= worthGoroutines, func(to stream) error {
-		_, err := to.Write(p)
+	err := s.each(len(p) >= worthGoroutines, func(to stream) error {
+		_, err := to.writer.Write(p)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return 0, err
 	}
 	s.written += int64(len(p))
@@ -106,10 +117,10 @@ func (s *sink) Write(p []byte) (int, error) {
 
 func (s *sink) ReadFrom(r io.Reader) (total int64, err error) {
 	size := int64(pieceSize)
-	if s.options.HasSize {
-		size = min(size, s.options.Size+1) // so that the end is seen at once
+	if s.put.options.HasSize {
+		size = min(size, s.put.options.Size+1) // so that the end is seen at once
 	}
-	buf, free := s.buffer(s.ctx, size)
+	buf, free := s.put.node.buffer(s.put.ctx, size)
 	defer free()
 	for err == nil {
 		var n int
@@ -128,21 +139,30 @@ func (s *sink) ReadFrom(r io.Reader) (total int64, err error) {
 }
 
 func (s *sink) Commit() error {
-	if err := s.each(true, func(to stream) error {
-		err := to.Commit()
-		if err == nil {
-			s.hold(to.member)
+	p := s.put
+	err := s.each(true, func(to stream) error {
+		if err := to.writer.Commit(); err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
+		p.addHolder(to.member)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
-	s.entry.size, s.entry.checksum = s.written, s.hash.Sum64()
-	s.options.HasSize, s.options.Size = true, s.written
-	written, holders := s.entry, slices.Clone(s.holders)
-	err := s.spread(func(to blockapi.Store) error { return s.copyReplica(s.ctx, written, holders, to, s.local) })
-	if s.fail(err) != nil || s.fail(s.commit()) != nil {
-		return s.err
+	p.entry.size, p.entry.checksum = s.written, s.hash.Sum64()
+	p.options.HasSize, p.options.Size = true, s.written
+
+	// Replicas whose streams failed are made up for by copying from the others.
+	written, holders := p.entry, slices.Clone(p.holders)
+	err = p.spread(func(to blockapi.Store) error {
+		return p.node.copyReplica(p.ctx, written, holders, to, p.replicaOptions)
+	})
+	if err != nil {
+		return s.fail(err)
+	}
+	if err := p.commit(); err != nil {
+		return s.fail(err)
 	}
 	return s.Close()
 }
@@ -167,8 +187,22 @@ func (n *Node) copyReplica(ctx context.Context, e entry, holders []Member, to bl
 	hash := xxh3.New()
 	if _, err := from.WriteRange(io.MultiWriter(w, hash), 0, e.size); err != nil {
 		return err
-	} else if hash.Sum64() != e.checksum {
+	}
+	if hash.Sum64() != e.checksum {
 		return fmt.Errorf("%w: the replica on %s does not have the checksum that it was put with", blockd.ErrCorrupt, from.first.member.Name)
+	}
+	return w.Commit()
+}
+
+// copyFrom streams r into a put that has begun, and commits it.
+func (p *put) copyFrom(r io.Reader) error {
+	w, err := p.stream()
+	if err != nil {
+		return err
+	}
+	defer w.Close()
+	if _, err := w.ReadFrom(r); err != nil {
+		return err
 	}
 	return w.Commit()
 }

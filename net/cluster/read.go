@@ -7,16 +7,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/net/internal/wire"
 )
-
-// hedgeAfter is how long holders get before twice as many more are asked.
-const hedgeAfter = 100 * time.Millisecond
 
 // Get opens a block, on this node if it has it. The block can be read until it is
 // closed or ctx ends, and moves to another holder if its own fails.
@@ -46,7 +42,10 @@ func (n *Node) View(ctx context.Context, id string, fn func([]byte) error, optio
 	}
 	err := n.read(ctx, id, options, func(e entry, holders []Member) error {
 		inside := backend.Inside(ctx)
-		if slices.ContainsFunc(holders, n.isSelf) && n.store.View(inside, e.replicaID(), call, options...) == nil || called {
+		if slices.ContainsFunc(holders, n.isSelf) {
+			_ = n.store.View(inside, e.replicaID(), call, options...) // unless it calls fn, the holders are tried below
+		}
+		if called { // fn runs only once
 			return nil
 		}
 		src, err := n.openOn(inside, e, holders, options)
@@ -74,11 +73,12 @@ func (n *Node) Stat(ctx context.Context, id string, options ...blockd.ReadOption
 			info, err := store.Stat(ctx, e.replicaID())
 			return info.Tier, err
 		}, func(blockd.Tier) {})
-		if err == nil {
-			won.cancel()
-			info = n.info(e, won.value)
+		if err != nil {
+			return err
 		}
-		return err
+		won.cancel()
+		info = n.info(e, won.value)
+		return nil
 	})
 	return info, backend.Failed("stat", id, err)
 }
@@ -90,17 +90,21 @@ func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption,
 		return err
 	}
 	if backend.Apply(options).Stale {
-		if e := n.recent.find(id); e.visible() && try(e, n.nearestFirst(n.roster.Load().live(e.holders))) == nil {
-			return nil
+		if e := n.recent.find(id); e.visible() {
+			if err := try(e, n.liveHolders(e)); err == nil {
+				return nil
+			}
 		}
 	}
-	var tried entry
+	var triedRevision int64
+	var triedHolders int
 	var failure error
 	for {
 		e, err := n.look(ctx, id)
 		if err != nil {
 			return err
-		} else if !e.visible() {
+		}
+		if !e.visible() {
 			return blockd.ErrNotFound
 		}
 		holders := n.roster.Load().live(e.holders)
@@ -111,22 +115,28 @@ func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption,
 			}
 			holders = r.live(e.holders)
 		}
-		if e.revision == tried.revision && len(holders) <= len(tried.holders) {
+		if e.revision == triedRevision && len(holders) <= triedHolders {
 			return n.explainMiss(e, holders, failure)
 		}
-		if failure = try(e, n.nearestFirst(holders)); failure == nil || errors.Is(failure, blockd.ErrNoMemory) {
+		failure = try(e, n.nearestFirst(holders))
+		if failure == nil || errors.Is(failure, blockd.ErrNoMemory) {
 			return failure
 		}
-		tried = entry{revision: e.revision, holders: make([]int64, len(holders))}
+		triedRevision, triedHolders = e.revision, len(holders)
 	}
 }
 
+// explainMiss tells a block that is gone from one whose remaining holders are away.
 func (n *Node) explainMiss(e entry, live []Member, failure error) error {
-	if lacking := errors.Is(failure, blockd.ErrNotFound) || errors.Is(failure, blockd.ErrCorrupt); lacking && len(live) < len(e.holders) {
+	lacking := errors.Is(failure, blockd.ErrNotFound) || errors.Is(failure, blockd.ErrCorrupt)
+	if lacking && len(live) < len(e.holders) {
 		return fmt.Errorf("%w: no member of the cluster has it", wire.ErrNoHolder)
 	}
 	return failure
 }
+
+// liveHolders returns those of e's holders that are members, the nearest first.
+func (n *Node) liveHolders(e entry) []Member { return n.nearestFirst(n.roster.Load().live(e.holders)) }
 
 // nearestFirst puts this node first, then its zone, and each group in random order.
 func (n *Node) nearestFirst(members []Member) []Member {
@@ -134,83 +144,12 @@ func (n *Node) nearestFirst(members []Member) []Member {
 	distance := func(m Member) int {
 		if n.isSelf(m) {
 			return 0
-		} else if m.Zone == n.options.Zone {
+		}
+		if m.Zone == n.options.Zone {
 			return 1
 		}
 		return 2
 	}
 	slices.SortStableFunc(members, func(a, b Member) int { return distance(a) - distance(b) })
 	return members
-}
-
-// An answer is what one holder said. The context that it was asked with lasts until cancel.
-type answer[T any] struct {
-	value  T
-	err    error
-	member Member
-	cancel context.CancelFunc
-}
-
-// race asks holders in turn until one succeeds, without waiting long for any. It
-// disposes of later successes. The error says "not found" only if all said so.
-func race[T any](ctx context.Context, n *Node, holders []Member, ask func(context.Context, blockapi.Store) (T, error), dispose func(T)) (answer[T], error) {
-	failure := blockd.ErrNotFound
-	note := func(m Member, err error) {
-		if errors.Is(failure, blockd.ErrNotFound) || errors.Is(failure, blockd.ErrCorrupt) && !errors.Is(err, blockd.ErrNotFound) {
-			failure = atNode(m, err)
-		}
-	}
-	if len(holders) > 0 && n.isSelf(holders[0]) {
-		value, err := ask(ctx, n.store)
-		if err == nil {
-			return answer[T]{value: value, member: holders[0], cancel: func() {}}, nil
-		}
-		note(holders[0], err)
-		holders = holders[1:]
-	}
-
-	answers, decided := make(chan answer[T]), make(chan struct{})
-	defer close(decided)
-	cancels := map[int64]context.CancelFunc{}
-	defer func() {
-		for _, cancel := range cancels {
-			cancel()
-		}
-	}()
-	launch := func(count int) {
-		for ; count > 0 && len(holders) > 0; count, holders = count-1, holders[1:] {
-			ctx, cancel := context.WithCancel(ctx)
-			a := answer[T]{member: holders[0], cancel: cancel}
-			cancels[a.member.number] = cancel
-			go func() {
-				var store blockapi.Store
-				if store, a.err = n.storeOf(a.member); a.err == nil {
-					a.value, a.err = ask(ctx, store)
-				}
-				select {
-				case answers <- a:
-				case <-decided:
-					if a.err == nil {
-						dispose(a.value)
-					}
-				}
-			}()
-		}
-	}
-	hedge := time.NewTicker(hedgeAfter)
-	defer hedge.Stop()
-	for launch(1); len(cancels) > 0; {
-		select {
-		case <-hedge.C:
-			launch(len(cancels))
-		case a := <-answers:
-			if delete(cancels, a.member.number); a.err == nil {
-				return a, nil
-			}
-			a.cancel()
-			note(a.member, a.err)
-			launch(1)
-		}
-	}
-	return answer[T]{}, cmp.Or(n.admit(ctx), failure)
 }

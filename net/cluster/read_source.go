@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"sync"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/internal/lend"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 const (
@@ -58,12 +58,12 @@ func (r *roster) memoryOf(number int64) int64 {
 // from one holder after another.
 type source struct {
 	node    *Node
-	ctx     context.Context // inside
+	ctx     context.Context // made by backend.Inside
 	entry   entry
 	options []blockd.ReadOption
 	first   answer[*blockd.Block]
 
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	opened []answer[*blockd.Block] // the last is in use; all stay open, as reads may be under way
 	closed bool
 }
@@ -71,6 +71,7 @@ type source struct {
 // openOn opens a replica on the first of the holders that answers.
 func (n *Node) openOn(ctx context.Context, e entry, holders []Member, options []blockd.ReadOption) (*source, error) {
 	s := &source{node: n, ctx: ctx, entry: e, options: options}
+	s.mu.SetRank(lockorder.Holders)
 	if err := s.open(holders); err != nil {
 		return nil, err
 	}
@@ -82,10 +83,11 @@ func (s *source) open(holders []Member) error {
 	won, err := race(s.ctx, s.node, holders, func(ctx context.Context, store blockapi.Store) (*blockd.Block, error) {
 		return store.Get(ctx, s.entry.replicaID(), s.options...)
 	}, func(b *blockd.Block) { b.Close() })
-	if err == nil {
-		s.opened = append(s.opened, won)
+	if err != nil {
+		return err
 	}
-	return err
+	s.opened = append(s.opened, won)
+	return nil
 }
 
 func (s *source) block() *blockd.Block {
@@ -96,7 +98,8 @@ func (s *source) block() *blockd.Block {
 	return (*blockd.Block)(backend.NewBlock(src, s.node.info(s.entry, s.first.value.Info().Tier)))
 }
 
-// current returns the replica to read, which is another if broken was the one in use.
+// current returns the replica to read. If broken, which failed with cause, is the one
+// in use, it first opens another.
 func (s *source) current(broken *blockd.Block, cause error) (*blockd.Block, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -121,7 +124,8 @@ func (s *source) current(broken *blockd.Block, cause error) (*blockd.Block, erro
 func (s *source) ReadRange(p []byte, off int64) error {
 	block, err := s.current(nil, nil)
 	for err == nil {
-		if _, err = block.ReadAt(p, off); err == nil {
+		_, err = block.ReadAt(p, off)
+		if err == nil {
 			break
 		}
 		block, err = s.current(block, err)
@@ -132,7 +136,8 @@ func (s *source) ReadRange(p []byte, off int64) error {
 func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error) {
 	block, err := s.current(nil, nil)
 	if err == nil && block == s.first.value && s.node.isSelf(s.first.member) {
-		if written, err = block.WriteRangeTo(w, off, n); !errors.Is(err, blockd.ErrCorrupt) {
+		written, err = block.WriteRangeTo(w, off, n)
+		if !errors.Is(err, blockd.ErrCorrupt) {
 			return written, err
 		}
 		_, err = s.current(block, err)
@@ -159,19 +164,24 @@ func (s *source) relay(w io.Writer, off, n int64) (written int64, err error) {
 			<-read
 		}
 	}()
-	for asked := int64(0); written < n && err == nil; {
+	for asked := int64(0); written < n; {
 		for ; asked < n && len(reads) < relayDepth; asked += size {
 			read, at := make(chan error, 1), asked
 			reads = append(reads, read)
 			go func() { read <- s.ReadRange(piece(at), off+at) }()
 		}
-		if err, reads = <-reads[0], reads[1:]; err == nil {
-			var k int
-			k, err = w.Write(piece(written))
-			written += int64(k)
+		err := <-reads[0]
+		reads = reads[1:]
+		if err != nil {
+			return written, err
+		}
+		k, err := w.Write(piece(written))
+		written += int64(k)
+		if err != nil {
+			return written, err
 		}
 	}
-	return written, err
+	return written, nil
 }
 
 func (s *source) Close() error {
@@ -185,6 +195,7 @@ func (s *source) Close() error {
 	return nil
 }
 
+// A remoteSource can say which node has the block, so that a client may go there.
 type remoteSource struct{ *source }
 
 func (s remoteSource) Address() string { return s.first.member.URL }
@@ -197,10 +208,11 @@ type localSource struct {
 
 func (s localSource) Stored(ctx context.Context, run *lend.Run, off, n int64, verify bool) error {
 	err := s.Lender.Stored(ctx, run, off, n, verify)
-	if errors.Is(err, blockd.ErrCorrupt) {
-		if _, err = s.current(s.first.value, err); err == nil {
-			return errors.ErrUnsupported // so the rest is copied, from the other holder
-		}
+	if !errors.Is(err, blockd.ErrCorrupt) {
+		return err
 	}
-	return err
+	if _, err := s.current(s.first.value, err); err != nil {
+		return err
+	}
+	return errors.ErrUnsupported // so the rest is copied, from the other holder
 }

@@ -4,16 +4,14 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"net/http"
 	"slices"
-	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // repairWidth is how many blocks are mended at once.
@@ -31,16 +29,20 @@ type Health struct {
 
 func (n *Node) keepRepairing() {
 	for rest := time.Duration(0); n.pause(rest, n.repairBell); {
-		if rest = 4 * n.options.Lease; !n.leads() {
+		rest = 4 * n.options.Lease
+		if !n.leads() {
 			continue
 		}
 		start := time.Now()
-		if err := n.repair(backend.Inside(n.life)); err != nil && n.life.Err() == nil {
+		err := n.repair(backend.Inside(n.life))
+		draining := slices.ContainsFunc(n.roster.Load().members, func(m Member) bool { return m.Live && m.Draining && m.Replicas > 0 })
+		switch {
+		case err != nil && n.life.Err() == nil:
 			n.log.Warn("cannot repair all blocks", "error", err)
 			rest = n.options.Lease / 4
-		} else if slices.ContainsFunc(n.roster.Load().members, func(m Member) bool { return m.Live && m.Draining && m.Replicas > 0 }) {
-			rest = max(n.options.Lease/4, time.Since(start)) // puts that were in flight may land there yet
-		} else {
+		case draining: // puts that were in flight may land on that node yet
+			rest = max(n.options.Lease/4, time.Since(start))
+		default:
 			rest = max(rest, min(restFactor*time.Since(start), time.Hour))
 		}
 	}
@@ -53,7 +55,7 @@ func (n *Node) repair(ctx context.Context) error {
 	}
 	var (
 		group   errgroup.Group
-		mu      sync.Mutex
+		mu      lockorder.Mutex
 		health  Health
 		failure error
 	)
@@ -65,19 +67,25 @@ func (n *Node) repair(ctx context.Context) error {
 		live := len(n.roster.Load().live(e.holders))
 		if e.visible() && len(e.holders) > 0 && !backend.IsHidden(e.id) {
 			health.Blocks++
-			health.Short += int64(min(max(e.want-live, 0), 1))
-			health.Unreachable += int64(1 - min(live, 1))
+			if live < e.want {
+				health.Short++
+			}
+			if live == 0 {
+				health.Unreachable++
+			}
 		}
 	}
 	for e, err := range n.entries(ctx, "", "") {
 		if err != nil || !n.leads() {
 			return cmp.Or(group.Wait(), err)
-		} else if e.settled(n.roster.Load()) {
+		}
+		if e.settled(n.roster.Load()) {
 			count(e, nil)
 			continue
 		}
 		group.Go(func() error {
-			count(n.mend(ctx, e, n.pace))
+			mended, err := n.mend(ctx, e, n.pace)
+			count(mended, err)
 			return nil
 		})
 	}
@@ -92,6 +100,7 @@ func (e entry) keepers(r *roster) []Member {
 	return slices.DeleteFunc(r.live(e.holders), func(m Member) bool { return !e.fits(m) })
 }
 
+// settled reports whether repair has nothing to do for e.
 func (e entry) settled(r *roster) bool {
 	var keepers int
 	for _, number := range e.holders {
@@ -115,17 +124,7 @@ func (n *Node) mend(ctx context.Context, e entry, pace func(bytes int64)) (entry
 	r := n.roster.Load()
 	var failure error
 	if live, lacking := r.live(e.holders), e.want-len(e.keepers(r)); lacking > 0 && len(live) > 0 {
-		for _, m := range n.rank(r, e, e.keepers(r)) {
-			pace(e.size)
-			err := n.ask(ctx, m, pullPath+e.id)
-			if failure = cmp.Or(failure, err); err == nil {
-				if n.repaired.Add(1); lacking == 1 {
-					failure = nil
-					break
-				}
-				lacking--
-			}
-		}
+		failure = n.addReplicas(ctx, e, n.rank(r, e, e.keepers(r)), lacking, pace)
 		now, err := n.look(ctx, e.id)
 		if err != nil || now.generation != e.generation {
 			return now, err
@@ -136,11 +135,29 @@ func (n *Node) mend(ctx context.Context, e entry, pace func(bytes int64)) (entry
 	return e, backend.Failed("repair", e.id, cmp.Or(failure, err))
 }
 
+// addReplicas asks one candidate after another to pull e, until so many have. If too
+// few do, it returns the first failure, if there was any.
+func (n *Node) addReplicas(ctx context.Context, e entry, candidates []Member, lacking int, pace func(bytes int64)) (failure error) {
+	for _, m := range candidates {
+		pace(e.size)
+		if err := n.askNode(ctx, m, pullPath+e.id); err != nil {
+			failure = cmp.Or(failure, err)
+			continue
+		}
+		n.repaired.Add(1)
+		lacking--
+		if lacking == 0 {
+			return nil
+		}
+	}
+	return failure
+}
+
 // trim takes holders off an entry: those that were removed for good, and any that
 // it can do without, once enough others have shown that they have the block.
 func (n *Node) trim(ctx context.Context, e entry) (entry, error) {
 	r := n.roster.Load()
-	if slices.ContainsFunc(e.holders, func(h int64) bool { return r.byNumber[h] == nil }) { // or it has only just joined
+	if slices.ContainsFunc(e.holders, func(h int64) bool { return r.byNumber[h] == nil }) { // that holder may have only just joined
 		var err error
 		if r, err = n.refreshRoster(ctx); err != nil {
 			return e, err
@@ -169,43 +186,16 @@ func (n *Node) trim(ctx context.Context, e entry) (entry, error) {
 	c := swap(e, to)
 	if now, err := n.commit(ctx, c); err != nil || !c.made {
 		return now, err
-	} else if len(to.holders) == 0 {
+	}
+	if len(to.holders) == 0 {
 		n.log.Error("a block is lost with the node that was removed", "id", e.id)
 	}
 	for _, m := range r.live(e.holders) {
 		if !slices.Contains(to.holders, m.number) {
-			_ = n.ask(ctx, m, dropPath+e.id) // or it finds out by itself
+			_ = n.askNode(ctx, m, dropPath+e.id) // if this fails, the node finds out when it next reconciles
 		}
 	}
 	return to, nil
-}
-
-// ask has a node pull or drop a replica.
-func (n *Node) ask(ctx context.Context, m Member, path string) error {
-	ctx, cancel := context.WithTimeout(ctx, 24*time.Hour) // a long copy shows no progress
-	defer cancel()
-	if n.isSelf(m) {
-		return n.obey(ctx, path)
-	}
-	c, err := n.clientOf(m)
-	if err == nil {
-		_, err = c.Call(ctx, http.MethodPost, "/v1/cluster"+replicaPath+path)
-	}
-	return atNode(m, err)
-}
-
-const pullPath, dropPath = "pull/", "drop/"
-
-func (n *Node) obey(ctx context.Context, path string) error {
-	ctx = backend.Inside(ctx)
-	if id, ok := strings.CutPrefix(path, pullPath); ok {
-		return n.pull(ctx, id, func(e entry) []Member { return n.nearestFirst(n.roster.Load().live(e.holders)) })
-	}
-	e, err := n.look(ctx, strings.TrimPrefix(path, dropPath))
-	if e.exists() {
-		_, err = n.drop(ctx, e, true)
-	}
-	return err
 }
 
 // pace keeps repair's copies within their rate.
@@ -222,32 +212,42 @@ func (n *Node) pace(bytes int64) {
 func (n *Node) Replicate(ctx context.Context, id string, replicas int) error {
 	if err := blockd.CheckID(id); err != nil {
 		return err
-	} else if replicas < 1 || replicas > blockd.MaxReplicas {
+	}
+	if replicas < 1 || replicas > blockd.MaxReplicas {
 		return backend.Failed("replicate", id, fmt.Errorf("%w: the number of replicas must be 1 to %d", blockd.ErrInvalidOption, blockd.MaxReplicas))
 	}
+	return backend.Failed("replicate", id, n.replicate(ctx, id, replicas))
+}
+
+func (n *Node) replicate(ctx context.Context, id string, replicas int) error {
 	r, err := n.refreshRoster(ctx)
 	if err != nil {
-		return backend.Failed("replicate", id, err)
-	} else if nodes := len(n.rank(r, entry{}, nil)); nodes < replicas {
-		return backend.Failed("replicate", id, tooFewNodes(replicas, nodes))
+		return err
+	}
+	if nodes := len(n.rank(r, entry{}, nil)); nodes < replicas {
+		return tooFewNodes(replicas, nodes)
 	}
 	_, err = n.update(ctx, id, func(e entry) (entry, bool) {
 		e.want = replicas
 		return e, e.visible()
 	})
-	for tries := 3; err == nil; tries-- {
-		var e entry
-		switch e, err = n.look(ctx, id); {
+	if err != nil {
+		return err
+	}
+	for tries := 3; ; tries-- {
+		e, err := n.look(ctx, id)
+		switch {
 		case err != nil:
+			return err
 		case !e.visible():
-			err = blockd.ErrNotFound
+			return blockd.ErrNotFound
 		case e.settled(n.roster.Load()):
 			return nil
 		case tries == 0:
-			err = fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.keepers(n.roster.Load())))
-		default:
-			_, err = n.mend(backend.Inside(ctx), e, func(int64) {})
+			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.keepers(n.roster.Load())))
+		}
+		if _, err := n.mend(backend.Inside(ctx), e, func(int64) {}); err != nil {
+			return err
 		}
 	}
-	return backend.Failed("replicate", id, err)
 }

@@ -2,17 +2,16 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"iter"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 )
 
-// restFactor times as long as a pass over the catalogue took is the least rest after it.
+// After a pass over the catalogue, a node rests for at least restFactor times as long
+// as the pass took.
 const restFactor = 20
 
 // keepReconciling compares the node's replicas with the catalogue: at the start of
@@ -21,31 +20,38 @@ func (n *Node) keepReconciling() {
 	for rest := n.options.Lease; n.pause(rest, n.reconcileBell); {
 		start := time.Now()
 		err := n.reconcile(backend.Inside(n.life))
-		if rest = max(4*n.options.Lease, restFactor*time.Since(start)); err != nil && n.life.Err() == nil {
+		rest = max(4*n.options.Lease, restFactor*time.Since(start))
+		if err != nil && n.life.Err() == nil {
 			n.log.Warn("cannot compare the replicas with the catalogue", "error", err)
 			rest = n.options.Lease / 4
 		}
 	}
 }
 
-// reconcile walks both in id order. That finds suspects only, since both change
-// meanwhile, and each is then looked at again.
+// reconcile walks the replicas and the catalogue in id order. That finds suspects only,
+// since both change meanwhile, and each is then looked at again.
 func (n *Node) reconcile(ctx context.Context) error {
-	r, err := n.refreshRoster(ctx) // before any entry: what has ended by now is in them if it ever will be
+	// The roster is read before any entry. A put that has ended by now is then in the
+	// catalogue, if it ever will be.
+	r, err := n.refreshRoster(ctx)
 	if err != nil {
 		return err
 	}
 	var dropped, lost atomic.Int64
 	err = inBatches(ctx, n.differences(ctx), func(ctx context.Context, d difference, err error) error {
-		var acted bool
-		if err == nil && d.listed {
-			if acted, err = n.disown(ctx, d.entry, backend.Damaged); acted {
+		if err != nil {
+			return err
+		}
+		if d.listed {
+			disowned, err := n.disown(ctx, d.entry, backend.Damaged)
+			if disowned {
 				lost.Add(1)
 			}
-		} else if err == nil {
-			if acted, err = n.drop(ctx, d.entry, r.ended(d.generation)); acted {
-				dropped.Add(1)
-			}
+			return err
+		}
+		deleted, err := n.drop(ctx, d.entry, r.ended(d.entry.generation))
+		if deleted {
+			dropped.Add(1)
 		}
 		return err
 	})
@@ -69,7 +75,7 @@ func (r *roster) ended(generation uint64) bool {
 
 // A difference is a replica that is listed and not here, or here and not listed.
 type difference struct {
-	entry
+	entry  entry
 	listed bool
 }
 
@@ -88,110 +94,25 @@ func (n *Node) differences(ctx context.Context) iter.Seq2[difference, error] {
 			return true
 		}
 		for e, listErr := range n.entries(ctx, "", "") {
-			switch replica := e.replicaID(); {
-			case listErr != nil:
+			if listErr != nil {
 				yield(difference{}, listErr)
 				return
-			case !slices.Contains(e.holders, n.number.Load()):
-			case !passUpTo(replica):
+			}
+			if !slices.Contains(e.holders, n.number.Load()) {
+				continue
+			}
+			replica := e.replicaID()
+			if !passUpTo(replica) {
 				return
-			case more && here.ID == replica:
+			}
+			if more && here.ID == replica {
 				here, err, more = next()
-			case !yield(difference{e, true}, nil):
+				continue
+			}
+			if !yield(difference{entry: e, listed: true}, nil) {
 				return
 			}
 		}
 		passUpTo("")
 	}
-}
-
-// drop deletes a replica that is not listed, unless its put may yet be committed.
-func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
-	defer n.settling.Lock(replica.id)()
-	e, err := n.commit(ctx, &change{request: request{id: replica.id}})
-	if current := e.generation == replica.generation; err != nil || current && slices.Contains(e.holders, n.number.Load()) || !current && !putEnded {
-		return false, err
-	}
-	if err = n.store.Delete(ctx, replica.replicaID()); errors.Is(err, blockd.ErrNotFound) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// disown takes this node off an entry whose replica it lacks. One that was evicted
-// is not to be made again.
-func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (disowned bool, err error) {
-	defer n.settling.Lock(replica.id)()
-	self := n.number.Load()
-	e, err := n.update(ctx, replica.id, func(e entry) (entry, bool) {
-		_, err := n.store.Stat(ctx, e.replicaID())
-		if how == backend.Evicted && len(e.holders) <= e.want {
-			e.want = max(e.want-1, 1)
-		}
-		disowned = e.generation == replica.generation && slices.Contains(e.holders, self) && errors.Is(err, blockd.ErrNotFound)
-		return e.without(self), disowned
-	})
-	if disowned = disowned && err == nil; disowned && len(e.holders) > 0 && len(e.holders) < e.want {
-		n.repairWanted.Store(true)
-	} else if disowned && len(e.holders) == 0 && how == backend.Damaged && e.level != blockd.MemoryOnly {
-		n.log.Error("a block is lost with its last replica", "id", e.id)
-	}
-	return disowned, err
-}
-
-// pull makes this node a holder of an id, by copying it from the given ones.
-func (n *Node) pull(ctx context.Context, id string, order func(entry) []Member) error {
-	defer n.settling.Lock(id)()
-	self := n.number.Load()
-	e, err := n.look(ctx, id)
-	if err != nil || !e.visible() || slices.Contains(e.holders, self) {
-		return err
-	}
-	options := []blockd.PutOption{blockd.WithSize(e.size), blockd.WithLevel(e.level)}
-	if e.level != blockd.MemoryOnly && e.placement != withReaders { // it may take the place of a durable one
-		options = append(options, blockd.Durable())
-	}
-	if err := n.copyReplica(ctx, e, order(e), n.store, options...); err != nil {
-		return err
-	}
-	now, err := n.update(ctx, id, func(now entry) (entry, bool) { return now.with(self), now.generation == e.generation })
-	if err == nil && now.generation != e.generation {
-		return n.store.Delete(ctx, e.replicaID())
-	}
-	return err
-}
-
-type loss struct {
-	replica entry
-	how     backend.Loss
-}
-
-// reportLoss is called by the store.
-func (n *Node) reportLoss(id string, how backend.Loss) {
-	select {
-	case n.losses <- loss{replicaOf(id), how}:
-	default:
-		n.reconcileBell.ring()
-	}
-}
-
-func (n *Node) keepReporting() {
-	ctx := backend.Inside(n.life)
-	_ = inBatches(ctx, func(yield func(int, loss) bool) {
-		for {
-			select {
-			case l := <-n.losses:
-				if !yield(0, l) {
-					return
-				}
-			case <-n.Done():
-				return
-			}
-		}
-	}, func(ctx context.Context, _ int, l loss) error {
-		if _, err := n.disown(ctx, l.replica, l.how); err != nil {
-			n.reconcileBell.ring()
-		}
-		return nil
-	})
 }

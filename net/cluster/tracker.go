@@ -1,20 +1,18 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"slices"
 	"strconv"
-	"sync"
 
-	"github.com/klauspost/compress/s2"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/shuffle"
 )
 
@@ -34,69 +32,31 @@ type Tracker struct {
 	node    *Node
 	options TrackerOptions
 	key     string // of the shuffle; those of its outputs start with it
-	created int64
+	created int64  // the revision at which it was registered
 
 	// All locations are read at once, and kept until some output, of any shuffle,
 	// is withdrawn.
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	epoch   int64
 	outputs []outputRecord
 }
 
 var _ shuffle.Tracker = (*Tracker)(nil)
 
-// An outputRecord says where a map's output is: a scratch block in the store of
-// Node or, if that is empty, a block of the cluster.
-type outputRecord struct {
-	Node  string `json:"node,omitempty"`
-	Block string `json:"block"`
-	// Sizes has a byte for each partition, compressed with S2, or nothing if that
-	// would be too long.
-	Sizes []byte `json:"sizes,omitempty"`
-
-	revision int64
-}
-
-const (
-	// A size is kept as its logarithm to this base, so within 15% up to a petabyte.
-	sizeBase     = 1.15
-	maxSizesSize = 64 << 10
-)
-
-func compactSizes(sizes []int64) []byte {
-	codes := make([]byte, len(sizes))
-	for i, size := range sizes {
-		if size > 0 {
-			codes[i] = byte(min(1+math.Ceil(math.Log(float64(size))/math.Log(sizeBase)), math.MaxUint8))
-		}
-	}
-	if packed := s2.Encode(nil, codes); len(packed) <= maxSizesSize {
-		return packed
-	}
-	return nil
-}
-
-// codes returns nil if the sizes are not known.
-func (o *outputRecord) codes() []byte {
-	if n, err := s2.DecodedLen(o.Sizes); err != nil || n > shuffle.MaxPartitions {
-		return nil
-	}
-	codes, _ := s2.Decode(nil, o.Sizes)
-	return codes
-}
-
 // NewTracker registers a shuffle, or joins the one that has the name.
 func (n *Node) NewTracker(ctx context.Context, options TrackerOptions) (*Tracker, error) {
 	if err := blockd.CheckID(options.Name); err != nil {
 		return nil, fmt.Errorf("name of a shuffle: %w", err)
-	} else if options.Maps < 0 || options.Maps > shuffle.MaxPartitions || options.HandOver < 0 || options.HandOver > blockd.MaxReplicas {
+	}
+	if options.Maps < 0 || options.Maps > shuffle.MaxPartitions || options.HandOver < 0 || options.HandOver > blockd.MaxReplicas {
 		return nil, backend.Failed("track", options.Name, fmt.Errorf("%w: Maps or HandOver is out of range", blockd.ErrInvalidOption))
 	}
 	e, key, maps := n.etcd, shuffleKeys+options.Name+"\x01", strconv.Itoa(options.Maps)
 	reply, err := n.guarded(ctx, clientv3.OpTxn([]clientv3.Cmp{e.at(key, 0)}, []clientv3.Op{e.put(key, []byte(maps))}, nil), e.get(key))
 	if err != nil {
 		return nil, backend.Failed("track", options.Name, err)
-	} else if has := string(found(reply, 1).Value); has != maps {
+	}
+	if has := string(found(reply, 1).Value); has != maps {
 		return nil, backend.Failed("track", options.Name, fmt.Errorf("%w: the shuffle has %s maps, not %s", blockd.ErrInvalidOption, has, maps))
 	}
 	return &Tracker{node: n, options: options, key: key, created: found(reply, 1).ModRevision}, nil
@@ -122,16 +82,20 @@ func (t *Tracker) Commit(ctx context.Context, output shuffle.Output, sizes []int
 		}
 	}
 	e, key := n.etcd, t.keyOf(output.Map)
-	done, err := n.when(ctx, []clientv3.Cmp{e.at(t.key, t.created), e.at(key, 0)}, e.put(key, encode(record)))
+	done, err := n.commitIf(ctx, []clientv3.Cmp{e.at(t.key, t.created), e.at(key, 0)}, e.put(key, encode(record)))
 	if done || err != nil {
 		return err
 	}
 	t.discard(ctx, record)
-	return cmp.Or(t.registered(ctx), fmt.Errorf("%w: another attempt came first", blockd.ErrExists))
+	if err := t.registered(ctx); err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: another attempt came first", blockd.ErrExists)
 }
 
+// registered fails if the shuffle has been unregistered.
 func (t *Tracker) registered(ctx context.Context) error {
-	if there, err := t.node.when(ctx, []clientv3.Cmp{t.node.etcd.at(t.key, t.created)}); err != nil || there {
+	if there, err := t.node.commitIf(ctx, []clientv3.Cmp{t.node.etcd.at(t.key, t.created)}); err != nil || there {
 		return err
 	}
 	return errUnregistered
@@ -158,10 +122,14 @@ func (t *Tracker) handOver(ctx context.Context, from, to string) error {
 func (t *Tracker) discard(ctx context.Context, o outputRecord) {
 	if o.Node == "" {
 		_ = t.node.Delete(ctx, o.Block)
-	} else if m := t.node.roster.Load().named(o.Node); m != nil && m.Live {
-		if store, err := t.node.storeOf(*m); err == nil {
-			_ = store.Delete(ctx, o.Block)
-		}
+		return
+	}
+	m := t.node.roster.Load().named(o.Node)
+	if m == nil || !m.Live {
+		return
+	}
+	if store, err := t.node.storeOf(*m); err == nil {
+		_ = store.Delete(ctx, o.Block)
 	}
 }
 
@@ -195,21 +163,25 @@ func (t *Tracker) all(ctx context.Context) ([]outputRecord, error) {
 	}
 	epoch = r.revisionOf(epochKey)
 	outputs, err := t.read(ctx)
-	if err == nil {
-		r, err = t.node.refreshRoster(ctx) // after the outputs, so that it has all their writers
+	if err != nil {
+		return nil, err
+	}
+	r, err = t.node.refreshRoster(ctx) // after the outputs, so that it has all their writers
+	if err != nil {
+		return nil, err
 	}
 	var missing []int
-	for m := 0; m < len(outputs) && err == nil; m++ {
-		if gone(outputs[m]) {
-			err = t.withdraw(ctx, m, outputs[m])
+	for m, o := range outputs {
+		if gone(o) {
+			if err := t.withdraw(ctx, m, o); err != nil {
+				return nil, err
+			}
 		}
-		if gone(outputs[m]) || outputs[m].Block == "" {
+		if gone(o) || o.Block == "" {
 			missing = append(missing, m)
 		}
 	}
-	if err != nil {
-		return nil, err
-	} else if missing != nil {
+	if missing != nil {
 		return nil, &shuffle.MissingError{Maps: missing}
 	}
 	t.remember(outputs, epoch)
@@ -225,18 +197,24 @@ func (t *Tracker) remember(outputs []outputRecord, epoch int64) {
 // Locate implements [shuffle.Tracker].
 func (t *Tracker) Locate(ctx context.Context, from, to int) (located []shuffle.Output, err error) {
 	outputs, err := t.all(ctx)
+	if err != nil {
+		return nil, err
+	}
 	for m, o := range outputs {
 		if codes := o.codes(); len(codes) < to || slices.ContainsFunc(codes[from:to], func(code byte) bool { return code != 0 }) {
 			located = append(located, shuffle.Output{Map: m, Block: o.Block, Node: o.Node})
 		}
 	}
-	return located, err
+	return located, nil
 }
 
 // Sizes estimates the stored bytes of each partition, at most 15% too high, for
 // planning reads. It is nil if there are so many partitions that none are kept.
 func (t *Tracker) Sizes(ctx context.Context) (sizes []int64, err error) {
 	outputs, err := t.all(backend.Inside(ctx))
+	if err != nil {
+		return nil, err
+	}
 	for _, o := range outputs {
 		codes := o.codes()
 		if codes == nil {
@@ -244,10 +222,10 @@ func (t *Tracker) Sizes(ctx context.Context) (sizes []int64, err error) {
 		}
 		sizes = append(sizes, make([]int64, max(len(codes)-len(sizes), 0))...)
 		for p, code := range codes {
-			sizes[p] += int64(math.Pow(sizeBase, float64(code)-1)) // zero for zero
+			sizes[p] += int64(math.Pow(sizeBase, float64(code)-1)) // code zero rounds down to no bytes
 		}
 	}
-	return sizes, err
+	return sizes, nil
 }
 
 // Open implements [shuffle.Tracker].
@@ -275,7 +253,8 @@ func (t *Tracker) Withdraw(ctx context.Context, output shuffle.Output) error {
 		return err
 	}
 	o := decode[outputRecord](found(reply, 0).Value)
-	if o.revision = found(reply, 0).ModRevision; o.Block != output.Block {
+	o.revision = found(reply, 0).ModRevision
+	if o.Block != output.Block {
 		return t.registered(ctx)
 	}
 	return t.withdraw(ctx, output.Map, o)
@@ -283,7 +262,7 @@ func (t *Tracker) Withdraw(ctx context.Context, output shuffle.Output) error {
 
 func (t *Tracker) withdraw(ctx context.Context, mapID int, o outputRecord) error {
 	e, key := t.node.etcd, t.keyOf(mapID)
-	_, err := t.node.when(ctx, []clientv3.Cmp{e.at(key, o.revision)}, e.delete(key), e.put(epochKey, nil))
+	_, err := t.node.commitIf(ctx, []clientv3.Cmp{e.at(key, o.revision)}, e.delete(key), e.put(epochKey, nil))
 	return err
 }
 
@@ -291,12 +270,14 @@ func (t *Tracker) withdraw(ctx context.Context, mapID int, o outputRecord) error
 func (t *Tracker) Unregister(ctx context.Context) error {
 	ctx, e := backend.Inside(ctx), t.node.etcd
 	outputs, err := t.read(ctx)
-	if t.remember(nil, 0); errors.Is(err, errUnregistered) {
+	t.remember(nil, 0)
+	if errors.Is(err, errUnregistered) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if _, err := t.node.when(ctx, []clientv3.Cmp{e.at(t.key, t.created)}, e.delete(t.key, clientv3.WithPrefix()), e.put(epochKey, nil)); err != nil {
+	if _, err := t.node.commitIf(ctx, []clientv3.Cmp{e.at(t.key, t.created)}, e.delete(t.key, clientv3.WithPrefix()), e.put(epochKey, nil)); err != nil {
 		return err
 	}
 	_ = inBatches(ctx, slices.All(outputs), func(ctx context.Context, _ int, o outputRecord) error {

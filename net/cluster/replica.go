@@ -1,0 +1,159 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
+)
+
+// lockReplica waits for the sole right to add or drop this node's replica of an id.
+func (n *Node) lockReplica(id string) (unlock func()) {
+	lockorder.MayWait(lockorder.Replica)
+	release := n.replicaLocks.Lock(id)
+	lockorder.Acquired(lockorder.Replica)
+	return func() {
+		lockorder.Released(lockorder.Replica)
+		release()
+	}
+}
+
+// drop deletes a replica that is not listed, unless its put may yet be committed.
+func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
+	defer n.lockReplica(replica.id)()
+	e, err := n.commit(ctx, &change{request: request{id: replica.id}})
+	if err != nil {
+		return false, err
+	}
+	current := e.generation == replica.generation
+	listed := current && slices.Contains(e.holders, n.number.Load())
+	mayBeCommitted := !current && !putEnded
+	if listed || mayBeCommitted {
+		return false, nil
+	}
+	err = n.store.Delete(ctx, replica.replicaID())
+	if errors.Is(err, blockd.ErrNotFound) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// disown takes this node off an entry whose replica it lacks. One that was evicted
+// is not to be made again.
+func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (disowned bool, err error) {
+	defer n.lockReplica(replica.id)()
+	self := n.number.Load()
+	e, err := n.update(ctx, replica.id, func(e entry) (entry, bool) {
+		_, err := n.store.Stat(ctx, e.replicaID())
+		if how == backend.Evicted && len(e.holders) <= e.want {
+			e.want = max(e.want-1, 1)
+		}
+		disowned = e.generation == replica.generation && slices.Contains(e.holders, self) && errors.Is(err, blockd.ErrNotFound)
+		return e.without(self), disowned
+	})
+	if err != nil || !disowned {
+		return false, err
+	}
+	switch {
+	case len(e.holders) > 0 && len(e.holders) < e.want:
+		n.repairWanted.Store(true)
+	case len(e.holders) == 0 && how == backend.Damaged && e.level != blockd.MemoryOnly:
+		n.log.Error("a block is lost with its last replica", "id", e.id)
+	}
+	return true, nil
+}
+
+// pull makes this node a holder of an id, by copying it from the first of the holders
+// that order lists and that answers.
+func (n *Node) pull(ctx context.Context, id string, order func(entry) []Member) error {
+	defer n.lockReplica(id)()
+	self := n.number.Load()
+	e, err := n.look(ctx, id)
+	if err != nil || !e.visible() || slices.Contains(e.holders, self) {
+		return err
+	}
+	options := []blockd.PutOption{blockd.WithSize(e.size), blockd.WithLevel(e.level)}
+	if e.level != blockd.MemoryOnly && e.placement != withReaders { // it may take the place of a durable one
+		options = append(options, blockd.Durable())
+	}
+	if err := n.copyReplica(ctx, e, order(e), n.store, options...); err != nil {
+		return err
+	}
+	now, err := n.update(ctx, id, func(now entry) (entry, bool) { return now.with(self), now.generation == e.generation })
+	if err == nil && now.generation != e.generation {
+		return n.store.Delete(ctx, e.replicaID())
+	}
+	return err
+}
+
+type loss struct {
+	replica entry
+	how     backend.Loss
+}
+
+// reportLoss is called by the store when it has lost a replica, so it must not wait. A
+// loss that finds no room is left to the next comparison with the catalogue.
+func (n *Node) reportLoss(id string, how backend.Loss) {
+	select {
+	case n.losses <- loss{replicaOf(id), how}:
+	default:
+		n.reconcileBell.Ring()
+	}
+}
+
+// keepReporting takes this node off the entries of the replicas that the store loses.
+func (n *Node) keepReporting() {
+	losses := func(yield func(entry, backend.Loss) bool) {
+		for {
+			select {
+			case l := <-n.losses:
+				if !yield(l.replica, l.how) {
+					return
+				}
+			case <-n.Done():
+				return
+			}
+		}
+	}
+	_ = inBatches(backend.Inside(n.life), losses, func(ctx context.Context, replica entry, how backend.Loss) error {
+		if _, err := n.disown(ctx, replica, how); err != nil {
+			n.reconcileBell.Ring()
+		}
+		return nil
+	})
+}
+
+// askNode has a node pull or drop a replica.
+func (n *Node) askNode(ctx context.Context, m Member, path string) error {
+	ctx, cancel := context.WithTimeout(ctx, 24*time.Hour) // a long copy shows no progress
+	defer cancel()
+	if n.isSelf(m) {
+		return n.pullOrDrop(ctx, path)
+	}
+	c, err := n.clientOf(m)
+	if err == nil {
+		_, err = c.Call(ctx, http.MethodPost, "/v1/cluster"+replicaPath+path)
+	}
+	return atNode(m, err)
+}
+
+const pullPath, dropPath = "pull/", "drop/"
+
+// pullOrDrop does what the leader, or a caller of Replicate, has asked of this node.
+func (n *Node) pullOrDrop(ctx context.Context, path string) error {
+	ctx = backend.Inside(ctx)
+	if id, ok := strings.CutPrefix(path, pullPath); ok {
+		return n.pull(ctx, id, n.liveHolders)
+	}
+	e, err := n.look(ctx, strings.TrimPrefix(path, dropPath))
+	if e.exists() {
+		_, err = n.drop(ctx, e, true)
+	}
+	return err
+}
