@@ -21,6 +21,9 @@ const Leaf Rank = 0
 const (
 	// Sorter guards a sorter's runs and batches, across the calls that open and delete runs.
 	Sorter Rank = iota + 1
+	// Upload guards the room that a native put's bytes land in. The goroutine that
+	// holds it also sends replies, and so closes blocks, which may be a cluster's.
+	Upload
 	// Replica is a node's sole right to add or drop its replica of one id. It is held
 	// while that replica is copied.
 	Replica
@@ -35,9 +38,6 @@ const (
 	// ClientDial guards a client's attempt to connect to one daemon.
 	ClientDial
 
-	// Upload guards the room that a native put's bytes land in. The goroutine that
-	// holds it also sends replies, and so closes blocks.
-	Upload
 	// SparkExecutor is the sole right to change one executor's registration. It is
 	// held while the store writes that.
 	SparkExecutor
