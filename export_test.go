@@ -8,4 +8,4 @@ var OpenWithEnv = open
 // RekeyWithEnv is the same for Rekey.
 var RekeyWithEnv = rekey
 
-func (s *Store) ArenaStats() arena.Stats { return s.arena.Stats() }
+func (s *Store) ArenaStats() arena.Stats { return s.memory.arena.Stats() }

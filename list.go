@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 
-	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
 )
 
@@ -21,34 +20,31 @@ func (s *Store) List(ctx context.Context, prefix string, options ...ReadOption) 
 			yield(Info{}, backend.Failed("list", prefix, err))
 			return
 		}
-		for id, e := range s.scan(prefix, after) {
-			if s.admit(ctx) != nil {
+		for id, e := range s.table.scan(prefix, after) {
+			if s.gate.admit(ctx) != nil {
 				break
 			}
-			if !e.expired() && !yield(e.info(id), nil) {
+			if e.expired() {
+				continue
+			}
+			if !yield(e.info(id), nil) {
 				return
 			}
 		}
-		if err := s.admit(ctx); err != nil {
+		if err := s.gate.admit(ctx); err != nil {
 			yield(Info{}, backend.Failed("list", prefix, err))
 		}
 	}
 }
 
-// scan yields entries page by page, holding no lock and no pin.
-func (s *Store) scan(prefix, after string) iter.Seq2[string, entry] {
-	return func(yield func(string, entry) bool) {
-		var page []index.Item
-		for size, after := 32, after; ; size, after = min(2*size, 1024), page[len(page)-1].ID {
-			page = s.index.Scan(page[:0], prefix, after, size)
-			for _, item := range page {
-				if !yield(item.ID, entry(item.Block)) {
-					return
-				}
-			}
-			if len(page) < size {
-				return
-			}
+// saveValues makes blocks of the unsaved values under a prefix, so that they can
+// be listed. A MemoryOnly one that does not fit into the arena is left out.
+func (s *Store) saveValues(ctx context.Context, prefix string) error {
+	for v := range s.heap.UnsavedUnder(prefix) {
+		err := s.heap.Save(ctx, v.ID)
+		if err != nil && !v.MemoryOnly {
+			return err
 		}
 	}
+	return nil
 }

@@ -26,17 +26,17 @@ const (
 // Unless [WithSize] announces its size, a block in memory is copied once more at
 // Commit. So a [MemoryOnly] one can then take only half of Options.Memory.
 func (s *Store) Create(ctx context.Context, id string, options ...PutOption) (*Writer, error) {
-	w := &stream{put: put{Store: s, id: id, PutOptions: backend.Apply(options)}, ctx: ctx}
-	if w.fail(w.check(ctx)) != nil || w.step(w.begin) != nil {
-		return nil, w.err
+	w := &stream{ctx: ctx, put: put{store: s, id: id, options: backend.Apply(options)}}
+	if err := w.start(); err != nil {
+		return nil, err
 	}
 	return (*Writer)(backend.NewWriter(w)), nil
 }
 
-// A stream is a put whose bytes arrive bit by bit. They go to the first of these
+// A stream feeds a put whose bytes arrive bit by bit. They go to the first of these
 // that is set: put.file, put.mem, pieces.
 type stream struct {
-	put
+	put    put
 	ctx    context.Context
 	cancel context.CancelFunc // set once ctx also ends with the store
 	err    error
@@ -47,10 +47,10 @@ type stream struct {
 	share   int64  // its part of Store.streaming
 }
 
-// fail ends the stream if err is not nil.
+// fail ends the stream if err is not nil, and returns the error that ended it, if any.
 func (w *stream) fail(err error) error {
 	if err != nil && w.err == nil {
-		w.err = backend.Failed("write", w.id, w.explain(err))
+		w.err = backend.Failed("write", w.put.id, w.put.store.gate.explain(err))
 		w.release()
 	}
 	return w.err
@@ -58,18 +58,47 @@ func (w *stream) fail(err error) error {
 
 // step runs a part of the work that must not overlap with the store's Close.
 func (w *stream) step(do func() error) error {
-	if w.err != nil || w.fail(w.enter(w.ctx)) != nil {
+	if w.err != nil {
 		return w.err
 	}
-	defer w.leave()
+	gate := w.put.store.gate
+	if err := gate.enter(w.ctx); err != nil {
+		return w.fail(err)
+	}
+	defer gate.leave()
 	return w.fail(do())
+}
+
+func (w *stream) start() error {
+	if err := w.put.check(w.ctx); err != nil {
+		return w.fail(err)
+	}
+	return w.step(w.placeAnnounced)
+}
+
+// placeAnnounced finds the final place of a block whose size is known.
+func (w *stream) placeAnnounced() error {
+	p := &w.put
+	if !p.options.HasSize {
+		return nil
+	}
+	p.size = p.options.Size
+	if !w.belongsInMemory(p.size) {
+		return w.moveToDisk()
+	}
+	if !w.borrow(p.size) {
+		return w.moveToDisk()
+	}
+	return w.gather()
 }
 
 // borrow reports whether the stream may hold n more bytes of memory. Streams can
 // stall, so together they get half of it, unless they have nowhere else to go.
 func (w *stream) borrow(n int64) bool {
-	if w.streaming.Add(n) > w.limit.Load()/2 && w.level() != MemoryOnly {
-		w.streaming.Add(-n)
+	s := w.put.store
+	total := s.streaming.Add(n)
+	if total > s.memory.limit.Load()/2 && w.put.level() != MemoryOnly {
+		s.streaming.Add(-n)
 		return false
 	}
 	w.share += n
@@ -79,135 +108,136 @@ func (w *stream) borrow(n int64) bool {
 // belongsInMemory says where to gather a block. A small one that is bound for
 // disk passes through memory too, so that it can share a file with others.
 func (w *stream) belongsInMemory(size int64) bool {
-	return w.level() != DiskOnly || w.disk.Shared(len(w.id), size)
+	return w.put.level() != DiskOnly || w.put.store.disk.Shared(len(w.put.id), size)
 }
 
-func (w *stream) begin() error {
-	if !w.HasSize {
-		return nil
-	}
-	if w.size = w.Size; w.belongsInMemory(w.size) && w.borrow(w.size) {
-		if err := w.gather(); err != nil || w.mem != nil {
-			return err
-		}
-	}
-	return w.moveToDisk()
-}
-
-// gather tries to get one run of memory for the whole block, and room to save it.
+// gather gets one run of memory for the whole block, and room to save it. If memory is
+// short, it moves to disk.
 func (w *stream) gather() error {
-	if err := w.reserve(w.ctx); err != nil {
+	p := &w.put
+	if err := p.reserveDisk(w.ctx); err != nil {
 		return err
 	}
-	if err := w.takeMemory(w.ctx); err != nil || w.mem == nil {
+	if err := p.takeMemory(w.ctx); err != nil {
 		return err
 	}
-	w.data = w.mem.bytes()
-	w.room = w.data
+	if p.mem == nil {
+		return w.moveToDisk()
+	}
+	p.data = p.mem.bytes()
+	w.room = p.data
 	return nil
 }
 
-// grow makes room for more bytes, in memory or by moving to disk.
+// grow makes room for more bytes, with another piece or by moving to disk.
 func (w *stream) grow() error {
-	n := min(max(w.written, minPiece), maxPiece)
-	if w.belongsInMemory(w.written+1) && (w.level() == MemoryOnly || w.worthCaching(2*w.written)) && w.borrow(n) {
-		piece, err := w.newBuffer(w.ctx, int(n), w.level() == MemoryOnly)
-		if err == nil {
-			w.pieces, w.room = append(w.pieces, piece), piece.Bytes()
-		}
-		if w.level() == MemoryOnly || !errors.Is(err, ErrNoMemory) {
-			return err
-		}
+	p := &w.put
+	// Commit needs as much memory again, to copy the pieces into.
+	couldBeCached := p.level() == MemoryOnly || p.store.memory.worthCaching(2*w.written)
+	if !couldBeCached || !w.belongsInMemory(w.written+1) {
+		return w.moveToDisk()
 	}
-	return w.moveToDisk()
+	n := min(max(w.written, minPiece), maxPiece)
+	if !w.borrow(n) {
+		return w.moveToDisk()
+	}
+	piece, err := p.store.allocator.newBuffer(w.ctx, int(n), p.memoryNeed())
+	if errors.Is(err, ErrNoMemory) && p.memoryNeed() == optional {
+		return w.moveToDisk()
+	}
+	if err != nil {
+		return err
+	}
+	w.pieces, w.room = append(w.pieces, piece), piece.Bytes()
+	return nil
 }
 
+// moveToDisk gives the block a file of its own, and writes the pieces to it.
 func (w *stream) moveToDisk() error {
-	w.discard()
-	w.ctx, w.cancel = w.untilClose(w.ctx)
-	err := w.needingRoom(w.ctx, func() (err error) {
-		w.file, err = w.disk.Create(w.ctx, []byte(w.id), max(w.Size, w.written))
+	p, s := &w.put, w.put.store
+	p.discard()
+	w.ctx, w.cancel = s.gate.untilClose(w.ctx)
+	err := s.withDiskRoom(w.ctx, func() (err error) {
+		p.file, err = s.disk.Create(w.ctx, []byte(p.id), max(p.options.Size, w.written))
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	return w.drain(func(piece []byte) error {
-		_, err := w.file.Write(piece)
+		_, err := p.file.Write(piece)
 		return err
 	})
 }
 
-// drain passes on what the pieces hold, and frees them.
+// drain passes on what the pieces hold, up to the first error, and frees them all.
 func (w *stream) drain(to func([]byte) error) (err error) {
-	left := w.written
+	s, left := w.put.store, w.written
 	for _, piece := range w.pieces {
 		n := min(left, int64(piece.Len()))
-		if left -= n; err == nil {
+		left -= n
+		if err == nil {
 			err = to(piece.Bytes()[:n])
 		}
-		w.freeBuffer(piece)
+		s.memory.freeBuffer(piece)
 	}
-	w.streaming.Add(-w.share)
+	s.streaming.Add(-w.share)
 	w.pieces, w.room, w.share = nil, nil, 0
 	return err
 }
 
-func (w *stream) Write(p []byte) (n int, err error) {
-	err = w.step(func() error {
-		if total := w.written + int64(len(p)); w.HasSize && total > w.Size {
-			return wrongSize(total, w.Size)
-		} else if total > MaxBlockSize {
-			return fmt.Errorf("%w: a block cannot be larger than %d bytes", ErrInvalidOption, int64(MaxBlockSize))
-		}
-		for n < len(p) {
-			var k int
-			var err error
-			switch {
-			case w.file != nil:
-				k, err = w.writeFile(p[n:])
-			case len(w.room) == 0:
-				err = w.grow()
-			default:
-				k = copy(w.room, p[n:])
-				w.room = w.room[k:]
-			}
-			if n, w.written = n+k, w.written+int64(k); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return n, err
+func (w *stream) Write(p []byte) (int, error) {
+	start := w.written
+	err := w.step(func() error { return w.write(p) })
+	return int(w.written - start), err
 }
 
-func (w *stream) writeFile(p []byte) (n int, err error) {
-	err = w.needingRoom(w.ctx, func() error {
-		k, err := w.file.Write(p[n:])
-		n += k
+func (w *stream) write(p []byte) error {
+	total := w.written + int64(len(p))
+	if options := &w.put.options; options.HasSize && total > options.Size {
+		return wrongSize(total, options.Size)
+	}
+	if total > MaxBlockSize {
+		return fmt.Errorf("%w: a block cannot be larger than %d bytes", ErrInvalidOption, int64(MaxBlockSize))
+	}
+	for len(p) > 0 {
+		if w.put.file != nil {
+			return w.writeFile(p)
+		}
+		if len(w.room) > 0 {
+			n := copy(w.room, p)
+			w.filled(n)
+			p = p[n:]
+			continue
+		}
+		if err := w.grow(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// filled notes that n bytes have landed at the start of the room.
+func (w *stream) filled(n int) {
+	w.room = w.room[n:]
+	w.written += int64(n)
+}
+
+func (w *stream) writeFile(p []byte) error {
+	return w.put.store.withDiskRoom(w.ctx, func() error {
+		n, err := w.put.file.Write(p)
+		p = p[n:]
+		w.written += int64(n)
 		return err
 	})
-	return n, err
 }
 
 // ReadFrom waits for r outside of any step, so a stalled sender holds up nobody.
 func (w *stream) ReadFrom(r io.Reader) (int64, error) {
 	start := w.written
-	var probe [1]byte
-	var err error
-	for err == nil && w.fail(w.admit(w.ctx)) == nil {
-		var n int
-		switch {
-		case w.file != nil:
-			err = w.stage(r)
-		case len(w.room) > 0:
-			n, err = r.Read(w.room)
-			w.room, w.written = w.room[n:], w.written+int64(n)
-		default: // the end may have come, so do not grow yet
-			if n, err = r.Read(probe[:]); n > 0 {
-				_, _ = w.Write(probe[:]) // an error stays in w.err
-			}
-		}
+	err := w.err
+	for err == nil {
+		err = w.readSome(r)
 	}
 	if err == io.EOF { //nolint:errorlint // readers return it bare
 		err = nil
@@ -215,12 +245,35 @@ func (w *stream) ReadFrom(r io.Reader) (int64, error) {
 	return w.written - start, w.fail(err)
 }
 
+// readSome reads into wherever the next bytes belong.
+func (w *stream) readSome(r io.Reader) error {
+	if err := w.put.store.gate.admit(w.ctx); err != nil {
+		return err
+	}
+	if w.put.file != nil {
+		return w.stage(r)
+	}
+	if len(w.room) > 0 {
+		n, err := r.Read(w.room)
+		w.filled(n)
+		return err
+	}
+	// The end may have come, so the stream grows only once another byte has.
+	var probe [1]byte
+	n, readErr := r.Read(probe[:])
+	if _, err := w.Write(probe[:n]); err != nil {
+		return err
+	}
+	return readErr
+}
+
 // stage copies the rest of r to the file, in whole chunks.
 func (w *stream) stage(r io.Reader) error {
+	s := w.put.store
 	var buf []byte
 	if w.borrow(stageSize) {
-		if span, err := w.newBuffer(w.ctx, stageSize, optional); err == nil {
-			defer w.freeBuffer(span)
+		if span, err := s.allocator.newBuffer(w.ctx, stageSize, optional); err == nil {
+			defer s.memory.freeBuffer(span)
 			buf = span.Bytes()
 		}
 	}
@@ -228,17 +281,25 @@ func (w *stream) stage(r io.Reader) error {
 		buf = make([]byte, mmapdisk.ChunkSize)
 	}
 	for {
-		var n int
-		var err error
-		for k := 0; n < len(buf) && err == nil; n += k {
-			k, err = r.Read(buf[n:])
-		}
-		if _, writeErr := w.Write(buf[:n]); writeErr != nil {
-			return writeErr
-		} else if err != nil {
+		n, readErr := fill(r, buf)
+		if _, err := w.Write(buf[:n]); err != nil {
 			return err
 		}
+		if readErr != nil {
+			return readErr
+		}
 	}
+}
+
+// fill is [io.ReadFull], except that it returns the reader's error as it is. That
+// keeps a source that was cut short apart from one that has ended.
+func fill(r io.Reader, buf []byte) (filled int, err error) {
+	for filled < len(buf) && err == nil {
+		var n int
+		n, err = r.Read(buf[filled:])
+		filled += n
+	}
+	return filled, err
 }
 
 func (w *stream) Commit() error {
@@ -249,24 +310,29 @@ func (w *stream) Commit() error {
 }
 
 func (w *stream) finish() error {
-	if w.HasSize && w.written != w.Size {
-		return wrongSize(w.written, w.Size)
+	p := &w.put
+	if p.options.HasSize && w.written != p.options.Size {
+		return wrongSize(w.written, p.options.Size)
 	}
-	if w.size = w.written; w.file == nil && w.mem == nil {
-		err := w.gather()
-		if rest := w.data; err == nil && w.mem != nil {
-			err = w.drain(func(piece []byte) error {
-				rest = rest[copy(rest, piece):]
-				return nil
-			})
-		} else if err == nil {
-			err = w.moveToDisk()
-		}
-		if err != nil {
+	p.size = w.written
+	if p.file == nil && p.mem == nil {
+		if err := w.joinPieces(); err != nil {
 			return err
 		}
 	}
-	return w.commit(w.ctx)
+	return p.commit(w.ctx)
+}
+
+// joinPieces makes one run of the pieces, in memory or else on disk.
+func (w *stream) joinPieces() error {
+	if err := w.gather(); err != nil {
+		return err
+	}
+	rest := w.put.data
+	return w.drain(func(piece []byte) error {
+		rest = rest[copy(rest, piece):]
+		return nil
+	})
 }
 
 func (w *stream) Close() error {
@@ -276,7 +342,7 @@ func (w *stream) Close() error {
 
 func (w *stream) release() {
 	_ = w.drain(func([]byte) error { return nil })
-	w.discard()
+	w.put.discard()
 	if w.cancel != nil {
 		w.cancel()
 	}

@@ -18,16 +18,19 @@ import (
 // meanwhile, that block is kept and returned instead.
 func (s *Store) GetOrCompute(ctx context.Context, id string, compute func(ctx context.Context, w io.Writer) error, options ...PutOption) (*Block, error) {
 	var src *source
-	err := backend.Of(s).Flights.Do(ctx, id, func(ctx context.Context) (missing bool, err error) {
-		src, err = s.openSource(ctx, id, nil)
+	get := func(ctx context.Context) (missing bool, err error) {
+		src, err = s.reader.openSource(ctx, id, nil)
 		return errors.Is(err, ErrNotFound) || errors.Is(err, ErrCorrupt), err
-	}, func(ctx context.Context) (missing bool, err error) {
-		src = &source{store: s, id: id}
-		return src.compute(ctx, compute, options)
-	})
+	}
+	create := func(ctx context.Context) (overtaken bool, err error) {
+		src = &source{reader: s.reader, id: id}
+		return s.compute(ctx, src, compute, options)
+	}
+	err := backend.Of(s).Flights.Do(ctx, id, get, create)
 	if errors.Is(err, flight.ErrRecursive) {
 		return nil, backend.Failed("get", id, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return src.block(), nil
@@ -35,34 +38,26 @@ func (s *Store) GetOrCompute(ctx context.Context, id string, compute func(ctx co
 
 // compute writes the source's block, unless a put overtakes it. The block is pinned
 // as it is published, so its maker gets it even if it is dropped or expires at once.
-func (src *source) compute(ctx context.Context, write func(context.Context, io.Writer) error, options []PutOption) (overtaken bool, err error) {
-	s := src.store
-	w := &stream{put: put{Store: s, id: src.id, PutOptions: backend.Apply(options), reader: &src.pin}, ctx: ctx}
-	w.IfAbsent = true
+func (s *Store) compute(ctx context.Context, src *source, write func(context.Context, io.Writer) error, options []PutOption) (overtaken bool, err error) {
+	w := &stream{ctx: ctx, put: put{store: s, id: src.id, options: backend.Apply(options), pinInto: &src.pin}}
+	w.put.options.IfAbsent = true
 	defer w.Close()
-	if w.fail(w.check(ctx)) != nil || w.step(w.begin) != nil {
-		return errors.Is(w.err, ErrExists), w.err
+	if err := w.start(); err != nil {
+		return errors.Is(err, ErrExists), err
 	}
 	if err := write(ctx, struct{ io.Writer }{w}); err != nil {
 		return false, err
 	}
-	if err = w.Commit(); src.entry == (entry{}) {
+	err = w.Commit()
+	if published := src.pin.entry != (entry{}); !published {
 		return errors.Is(err, ErrExists), err
 	}
-	if err == nil && src.mem == nil {
-		err = backend.Failed("get", src.id, src.failed(src.open(ctx, s.options.VerifyAlways)))
+	if err == nil && src.pin.mem == nil {
+		err = src.pin.open(ctx, s.options.VerifyAlways)
+		err = backend.Failed("get", src.id, src.dropIfDamaged(err))
 	}
 	if err != nil {
 		src.Close()
 	}
 	return false, err
-}
-
-// pinLocked fills in p for the entry of a locked id.
-func (s *Store) pinLocked(p *pin, e entry) {
-	if p.entry, p.mem = e, e.copy(); p.mem != nil {
-		p.mem.Pin()
-	} else {
-		p.record = s.disk.Pin(e.loc())
-	}
 }

@@ -12,21 +12,22 @@ import (
 var _ lend.Lender = (*source)(nil)
 
 func (src *source) Resident() ([]byte, bool) {
-	if src.mem == nil {
+	if src.pin.mem == nil {
 		return nil, false
 	}
-	return src.mem.bytes(), true
+	return src.pin.mem.bytes(), true
 }
 
 func (src *source) Stored(ctx context.Context, run *lend.Run, off, n int64, verify bool) error {
-	if src.mem != nil {
+	if src.pin.mem != nil {
 		return errors.ErrUnsupported
 	}
 	if err := src.use(); err != nil {
 		return err
 	}
 	defer src.done()
-	return backend.Failed("read", src.id, src.failed(src.record.Stored(ctx, run, off, n, verify)))
+	err := src.pin.record.Stored(ctx, run, off, n, verify)
+	return backend.Failed("read", src.id, src.dropIfDamaged(err))
 }
 
 func (src *source) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip int64) (int64, error) {
@@ -34,6 +35,6 @@ func (src *source) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip
 		return 0, err
 	}
 	defer src.done()
-	sent, err := src.record.Send(ctx, to, run, skip)
-	return sent, src.failed(err)
+	sent, err := src.pin.record.Send(ctx, to, run, skip)
+	return sent, src.dropIfDamaged(err)
 }

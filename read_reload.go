@@ -7,102 +7,108 @@ import (
 	"github.com/blockd/blockd/index"
 )
 
-// maxInlineReload is the size of the largest block that its reader brings back
-// to memory. Larger ones are left to the background.
-const maxInlineReload = 1 << 20
+const (
+	// maxInlineReload is the size of the largest block that its reader brings back
+	// to memory. Larger ones are left to the background.
+	maxInlineReload = 1 << 20
+	// maxQueuedReloads is how many may wait for the background. Any more stay on disk.
+	maxQueuedReloads = 16
+)
 
 // reload follows the policy's advice to bring a block back. If the block is in
 // memory on return, p pins it there. The only error is damage.
-func (s *Store) reload(ctx context.Context, id string, p *pin) error {
-	switch size := p.entry.Size; {
-	case !s.worthCaching(size):
+func (r *reader) reload(ctx context.Context, id string, p *pin) error {
+	if !r.memory.worthCaching(p.entry.Size) {
 		return nil
-	case size <= maxInlineReload:
-		return s.reloadNow(ctx, id, p)
+	}
+	if p.entry.Size <= maxInlineReload {
+		return r.reloadNow(ctx, id, p)
 	}
 	select {
-	case s.reloads <- id:
+	case r.toReload <- id:
 	default:
 	}
 	return nil
 }
 
-func (s *Store) reloadNow(ctx context.Context, id string, p *pin) error {
-	r, err := s.copyToMemory(ctx, p, optional)
+func (r *reader) reloadNow(ctx context.Context, id string, p *pin) error {
+	mem, err := r.copyToMemory(ctx, p, optional)
 	if errors.Is(err, ErrCorrupt) {
 		return err
 	}
-	if r != nil {
+	if mem != nil {
 		p.record.Close()
-		p.mem = r
-		s.adopt(id, p.entry.Version, r)
+		p.mem = mem
+		r.attach(id, p.entry.Version, mem)
 	}
 	return nil
 }
 
 // copyToMemory reads a pinned record into a new resident.
-func (s *Store) copyToMemory(ctx context.Context, p *pin, how urge) (*resident, error) {
-	r, err := s.newResident(ctx, p.entry.Size, how)
+func (r *reader) copyToMemory(ctx context.Context, p *pin, need necessity) (*resident, error) {
+	mem, err := r.allocator.newResident(ctx, p.entry.Size, need)
 	if err != nil {
 		return nil, err
 	}
-	if err := p.record.ReadAt(ctx, r.bytes(), 0); err != nil {
-		s.unpin(r)
+	if err := p.record.ReadAt(ctx, mem.bytes(), 0); err != nil {
+		r.memory.unpin(mem)
 		return nil, err
 	}
-	return r, nil
+	return mem, nil
 }
 
-// adopt makes r the copy of a version on disk, unless anything stands in the way.
-func (s *Store) adopt(id string, version uint64, r *resident) {
-	if s.enter(s.ctx) != nil {
+// attach makes mem the copy of a version on disk. It does nothing if the store is closing,
+// the id is locked, or the entry has changed meanwhile.
+func (r *reader) attach(id string, version uint64, mem *resident) {
+	if closed := r.gate.enter(r.gate.ctx); closed != nil {
 		return
 	}
-	defer s.leave()
-	w, ok, _ := s.index.TryLock(id)
+	defer r.gate.leave()
+	l, ok, _ := r.table.tryLock(id)
 	if !ok {
 		return
 	}
-	l := lock{w}
-	defer l.Unlock()
-	if old, ok := l.entry(); ok && old.Version == version && old.Copy == nil {
-		e := old
-		e.Copy = &r.Copy
-		l.update(e)
-		s.swapCopies(id, old, e)
-		s.counts.reloads.Add(1)
+	defer l.unlock()
+	old, exists := l.entry()
+	if !exists || old.Version != version || old.Copy != nil {
+		return
 	}
+	e := old
+	e.Copy = &mem.Copy
+	l.update(e)
+	r.memory.swap(id, old, e)
+	r.reloads.Add(1)
 }
 
-func (s *Store) keepReloading() {
-	label("reload")
+// keepReloading brings back the large blocks, in the background.
+func (r *reader) keepReloading() {
 	for {
 		select {
-		case <-s.ctx.Done():
+		case <-r.gate.ctx.Done():
 			return
-		case id := <-s.reloads:
-			s.reloadLater(id)
+		case id := <-r.toReload:
+			r.reloadQueued(r.gate.ctx, id)
 		}
 	}
 }
 
-func (s *Store) reloadLater(id string) {
+func (r *reader) reloadQueued(ctx context.Context, id string) {
 	var p pin
-	b, ok := s.index.Pin(id, func(b index.Block) uint64 {
-		p.record = s.disk.Pin(entry(b).loc())
-		return b.History
+	b, ok := r.table.index.Pin(id, func(onDisk index.Block) (history uint64) {
+		p.record = r.disk.Pin(entry(onDisk).loc())
+		return onDisk.History
 	})
 	if !ok {
 		return
 	}
 	p.entry, p.mem = entry(b), residentOf(b.Copy)
-	defer s.releasePin(&p)
-	if p.mem != nil || p.entry.level() != MemoryAndDisk || !s.worthCaching(b.Size) {
+	defer r.release(&p)
+	if p.mem != nil || p.entry.level() != MemoryAndDisk || !r.memory.worthCaching(b.Size) {
 		return
 	}
-	err := p.open(s.ctx, s.options.VerifyAlways)
+	err := p.open(ctx, r.verifyAlways)
 	if err == nil {
-		err = s.reloadNow(s.ctx, id, &p)
+		err = r.reloadNow(ctx, id, &p)
 	}
-	_ = s.readFailed(id, p.entry, err)
+	_ = r.dropIfDamaged(id, p.entry, err) // Nobody is waiting for the block.
 }

@@ -11,10 +11,10 @@ import (
 
 // A source is the [backend.Source] behind a store's Block.
 type source struct {
-	pin
-	store *Store
-	id    string
-	task  *Task // that it was opened through, or nil
+	reader  *reader
+	id      string
+	pin     pin
+	onClose func(*source) // if set, called by the first Close
 
 	// users counts the reads in progress. Whoever leaves it at sourceClosed
 	// releases the pin.
@@ -23,29 +23,32 @@ type source struct {
 
 const sourceClosed = 1 << 62
 
-func (s *Store) openSource(ctx context.Context, id string, options []ReadOption) (*source, error) {
-	src := &source{store: s, id: id}
-	if err := s.pin(ctx, id, &src.pin, options); err != nil {
+func (r *reader) openSource(ctx context.Context, id string, options []ReadOption) (*source, error) {
+	src := &source{reader: r, id: id}
+	p := &src.pin
+	if err := r.pin(ctx, id, p, options); err != nil {
 		return nil, backend.Failed("get", id, err)
 	}
-	if src.mem == nil { // let the caller hear of early damage before it has promised anything
-		if err := src.record.Verify(ctx, 0, min(src.entry.Size, 1)); err != nil {
-			src.record.Close()
-			return nil, backend.Failed("get", id, src.failed(err))
-		}
+	if p.mem != nil {
+		return src, nil
+	}
+	// A server should hear of damage in the first chunk before it has promised anything.
+	if err := p.record.Verify(ctx, 0, min(p.entry.Size, 1)); err != nil {
+		p.record.Close()
+		return nil, backend.Failed("get", id, src.dropIfDamaged(err))
 	}
 	return src, nil
 }
 
 func (src *source) block() *Block {
-	return (*Block)(backend.NewBlock(src, src.entry.info(src.id)))
+	return (*Block)(backend.NewBlock(src, src.pin.entry.info(src.id)))
 }
 
 // use keeps the pin for one read. If it returns nil, done must follow.
 func (src *source) use() error {
 	for {
 		users := src.users.Load()
-		if users&sourceClosed != 0 || src.store.closed.Load() {
+		if users&sourceClosed != 0 || src.reader.gate.closed.Load() {
 			return ErrClosed
 		}
 		if src.users.CompareAndSwap(users, users+1) {
@@ -55,23 +58,27 @@ func (src *source) use() error {
 }
 
 func (src *source) done() {
-	if src.users.Add(-1) == sourceClosed {
-		src.store.releasePin(&src.pin)
+	users := src.users.Add(-1)
+	if users == sourceClosed {
+		src.reader.release(&src.pin)
 	}
 }
 
-func (src *source) failed(err error) error { return src.store.readFailed(src.id, src.entry, err) }
+func (src *source) dropIfDamaged(err error) error {
+	return src.reader.dropIfDamaged(src.id, src.pin.entry, err)
+}
 
 func (src *source) ReadRange(p []byte, off int64) error {
 	if err := src.use(); err != nil {
 		return err
 	}
 	defer src.done()
-	if src.mem != nil {
-		copy(p, src.mem.bytes()[off:])
+	if mem := src.pin.mem; mem != nil {
+		copy(p, mem.bytes()[off:])
 		return nil
 	}
-	return src.failed(src.record.ReadAt(src.store.ctx, p, off))
+	err := src.pin.record.ReadAt(src.reader.gate.ctx, p, off)
+	return src.dropIfDamaged(err)
 }
 
 func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
@@ -79,24 +86,24 @@ func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
 		return 0, err
 	}
 	defer src.done()
-	if src.mem != nil {
-		written, err := w.Write(src.mem.bytes()[off : off+n])
+	if mem := src.pin.mem; mem != nil {
+		written, err := w.Write(mem.bytes()[off : off+n])
 		return int64(written), err
 	}
-	written, err := src.record.WriteTo(src.store.ctx, w, off, n)
-	if _, nested := errors.AsType[*backend.CallError](err); nested { // from w, and about another block
+	written, err := src.pin.record.WriteTo(src.reader.gate.ctx, w, off, n)
+	if _, nested := errors.AsType[*backend.CallError](err); nested { // It comes from w, and is about another block.
 		return written, err
 	}
-	return written, src.failed(err)
+	return written, src.dropIfDamaged(err)
 }
 
 func (src *source) Close() error {
 	users := src.users.Or(sourceClosed)
 	if users == 0 {
-		src.store.releasePin(&src.pin)
+		src.reader.release(&src.pin)
 	}
-	if users&sourceClosed == 0 && src.task != nil {
-		src.task.forget(src)
+	if users&sourceClosed == 0 && src.onClose != nil {
+		src.onClose(src)
 	}
 	return nil
 }

@@ -1,10 +1,8 @@
 package blockd
 
 import (
-	"strings"
 	"sync/atomic"
 
-	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/unified"
 )
 
@@ -85,23 +83,6 @@ type TaskStats struct {
 	Held int64  `json:"held"`
 }
 
-type counts struct {
-	residents, attached, hidden atomic.Int64
-	cached                      atomic.Int64 // the cost of those attached
-
-	puts, deletes, spills, reloads, evicted, expired, damaged atomic.Int64
-}
-
-// countHidden notes that an id, which may be hidden, has come or gone.
-func (s *Store) countHidden(id string, change int64) {
-	if backend.IsHidden(id) {
-		s.counts.hidden.Add(change)
-	}
-	if strings.HasPrefix(id, backend.Replica) {
-		backend.Of(s).Replicas.Add(change)
-	}
-}
-
 // hitCounts are spread over cache lines, so that readers on different cores
 // rarely write to the same one.
 type hitCounts [1 << hitBits]hitCount
@@ -117,21 +98,29 @@ func (h *hitCounts) mine() *hitCount { return &h[goroutineHint()>>(32-hitBits)] 
 
 // Stats returns the store's figures. They are read one by one, not at one instant.
 func (s *Store) Stats() Stats {
-	c, disk := &s.counts, s.disk.Stats()
+	t, m, disk := s.table, s.memory, s.disk.Stats()
 	stats := Stats{
-		Blocks: max(int64(s.index.Len())-c.hidden.Load(), 0) + s.heap.Pending(), MemoryBlocks: c.attached.Load(),
-		Arena: budgetStats(s.account.Usage()), Heap: budgetStats(s.heap.Usage()),
-		IndexUsed: s.index.Footprint(), Cached: c.cached.Load(), Unsaved: s.unsaved.bytes.Load(),
+		Blocks:       max(int64(t.index.Len())-t.hidden.all.Load(), 0) + s.heap.Pending(),
+		MemoryBlocks: m.attached.Load(),
+
+		Arena: budgetStats(m.account.Usage()), Heap: budgetStats(s.heap.Usage()),
+		IndexUsed: t.index.Footprint(), Cached: m.cached.Load(), Unsaved: m.unsaved.bytes.Load(),
+
 		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.options.Disk, DiskWritten: disk.Written,
-		Puts: c.puts.Load(), Deletes: c.deletes.Load(), Spills: c.spills.Load(), Reloads: c.reloads.Load(),
-		Evicted: c.evicted.Load() + s.heap.Lost(), Expired: c.expired.Load(),
-		Damaged: c.damaged.Load() + disk.Damaged, Compactions: disk.Compactions,
+
+		Puts: t.puts.Load(), Deletes: t.deleted.Load(),
+		Spills: s.spiller.spills.Load(), Reloads: s.reader.reloads.Load(),
+		Evicted:     t.removals[evicted].Load() + s.heap.Lost(),
+		Expired:     t.removals[expired].Load(),
+		Damaged:     t.removals[damaged].Load() + disk.Damaged,
+		Compactions: disk.Compactions,
 	}
 	stats.MemoryUsed, stats.MemoryLimit = stats.Arena.Storage+stats.Arena.Execution, stats.Arena.Limit
-	for i := range s.hits {
-		stats.MemoryHits += s.hits[i].memory.Load()
-		stats.DiskHits += s.hits[i].disk.Load()
-		stats.Misses += s.hits[i].misses.Load()
+	for i := range s.reader.hits {
+		hits := &s.reader.hits[i]
+		stats.MemoryHits += hits.memory.Load()
+		stats.DiskHits += hits.disk.Load()
+		stats.Misses += hits.misses.Load()
 	}
 	for _, dir := range disk.Dirs {
 		described := DirStats{Path: dir.Path, Allocated: dir.Allocated}

@@ -3,7 +3,6 @@ package blockd
 import (
 	"context"
 	"errors"
-	"math"
 	"runtime/pprof"
 	"time"
 )
@@ -15,55 +14,48 @@ const (
 	idleTicks = 5
 )
 
-// label names the calling goroutine's work in profiles.
-func label(work string) {
-	pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("blockd", work)))
-}
-
-func (s *Store) keepHouse(tick time.Duration) {
-	label("housekeeping")
-	var rested time.Time
-	var arrivals, idle int64
-	s.every(tick, func() {
-		var err error
-		if now := time.Now(); s.nextExpiry.Load() <= now.UnixMilli() && now.After(rested) {
-			err = s.expireAll(s.ctx)
-			rested = time.Now().Add(expiryRest * time.Since(now))
-		}
-		if err = errors.Join(err, s.recordDeletes(s.ctx)); err != nil && !s.closed.Load() {
-			s.log.Warn("cannot record deletes", "error", err)
-		}
-
-		if now := s.counts.puts.Load() + s.counts.reloads.Load(); now != arrivals {
-			arrivals, idle = now, 0
-		} else if idle++; idle%idleTicks == 0 {
-			s.arena.Trim()
-		}
+// start runs work in the background, under a name that profiles show. Close waits for it.
+func (s *Store) start(name string, work func()) {
+	s.workers.Go(func() {
+		pprof.SetGoroutineLabels(pprof.WithLabels(context.Background(), pprof.Labels("blockd", name)))
+		work()
 	})
 }
 
-// expiresAt notes when a block that is in the index expires, if it does.
-func (s *Store) expiresAt(expiry int64) {
-	for expiry != 0 {
-		if next := s.nextExpiry.Load(); next <= expiry || s.nextExpiry.CompareAndSwap(next, expiry) {
+// every calls work at an interval until the store closes.
+func (s *Store) every(interval time.Duration, work func()) {
+	ticks := time.Tick(interval)
+	for {
+		select {
+		case <-s.gate.ctx.Done():
 			return
+		case <-ticks:
+			work()
 		}
 	}
 }
 
-// expireAll removes the blocks that have expired. Until then, reads pass over them.
-func (s *Store) expireAll(ctx context.Context) error {
-	s.nextExpiry.Store(math.MaxInt64)
-	for id, e := range s.scan("", "") {
-		if err := ctx.Err(); err != nil {
-			return err
+// keepHouse removes expired blocks, records deletes and trims an idle arena.
+func (s *Store) keepHouse(tick time.Duration) {
+	var rested time.Time
+	var arrivals, idle int64
+	s.every(tick, func() {
+		var expiryErr error
+		if now := time.Now(); s.table.expiry.due(now) && now.After(rested) {
+			expiryErr = s.table.removeExpired(s.gate.ctx)
+			rested = time.Now().Add(expiryRest * time.Since(now))
 		}
-		if !e.expired() {
-			s.expiresAt(e.Expiry)
-		} else if _, err := s.removeIf(ctx, id, entry.expired); err != nil {
-			s.expiresAt(e.Expiry)
-			return err
+		err := errors.Join(expiryErr, s.absentees.recordDeletes(s.gate.ctx))
+		if err != nil && !s.gate.closed.Load() {
+			s.log.Warn("cannot record deletes", "error", err)
 		}
-	}
-	return nil
+
+		idle++
+		if now := s.table.puts.Load() + s.reader.reloads.Load(); now != arrivals {
+			arrivals, idle = now, 0
+		}
+		if idle > 0 && idle%idleTicks == 0 {
+			s.memory.arena.Trim()
+		}
+	})
 }

@@ -1,52 +1,63 @@
 package blockd
 
 import (
-	"time"
+	"context"
+	"errors"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
-// load opens the directories and fills the index from them.
-func (s *Store) load(dir string, env vfs.Env) error {
-	if err := s.index.Load(func() (err error) {
-		s.disk, err = mmapdisk.Open(s.options.dirs(dir), s.options.forDisk(s.log, env), s.found)
-		return err
-	}); err != nil {
-		return err
-	}
-	s.version.Store(s.disk.FirstVersion())
-	if err := s.replayDeletes(s.ctx); err != nil {
-		return err
-	}
-	if s.nextExpiry.Load() <= time.Now().UnixMilli() {
-		return s.expireAll(s.ctx)
-	}
-	return nil
+// An inventory is a disk that has just been opened, and what was found on it.
+type inventory struct {
+	disk   *mmapdisk.Disk
+	index  *index.Index
+	hidden *hiddenCount
+	expiry *nextExpiry
 }
 
-// found is a [mmapdisk.Found]. An expired record is entered like any other,
+// load opens the directories and fills an index from them.
+func load(dirs []string, options mmapdisk.Options, replicas *atomic.Int64) (*inventory, error) {
+	ix, err := index.New()
+	if err != nil {
+		return nil, err
+	}
+	found := &inventory{index: ix, hidden: &hiddenCount{replicas: replicas}, expiry: newNextExpiry()}
+	err = ix.Load(func() (err error) {
+		found.disk, err = mmapdisk.Open(dirs, options, found.add)
+		return err
+	})
+	if err == nil {
+		return found, nil
+	}
+	if found.disk != nil {
+		err = errors.Join(err, found.disk.Close())
+	}
+	return nil, errors.Join(err, ix.Close())
+}
+
+// add is a [mmapdisk.Found]. An expired record is entered like any other,
 // because it still has to supersede earlier versions.
-func (s *Store) found(meta mmapdisk.Meta, size int64, at mmapdisk.Loc) (superseded mmapdisk.Loc, err error) {
+func (inv *inventory) add(meta mmapdisk.Meta, size int64, at mmapdisk.Loc) (superseded mmapdisk.Loc, err error) {
 	if meta.ID[0] == backend.Scratch[0] {
 		return at, nil
 	}
-	l, err := s.lock(s.ctx, borrowString(meta.ID))
+	id := borrowString(meta.ID)
+	l, err := lockID(context.Background(), inv.index, id)
 	if err != nil {
 		return 0, err
 	}
-	defer l.Unlock()
+	defer l.unlock()
 	old, exists := l.entry()
 	if exists && old.Version >= meta.Version {
 		return at, nil
 	}
 	if !exists {
-		s.countHidden(borrowString(meta.ID), 1)
+		inv.hidden.add(id, 1)
 	}
-	s.expiresAt(meta.Expiry)
-	return old.loc(), l.Set(index.Block{
-		Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask,
-	})
+	inv.expiry.note(meta.Expiry)
+	err = l.set(entry{Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask})
+	return old.loc(), err
 }

@@ -1,8 +1,6 @@
 package blockd
 
 import (
-	"context"
-	"hash/maphash"
 	"time"
 
 	"github.com/blockd/blockd/index"
@@ -30,6 +28,9 @@ func (e entry) stale() bool       { return e.Flags&flagStale != 0 }
 func (e entry) loc() mmapdisk.Loc { return mmapdisk.Loc(e.Disk) }
 func (e entry) copy() *resident   { return residentOf(e.Copy) }
 
+// saved reports whether this very version has a record.
+func (e entry) saved() bool { return e.Disk != 0 && !e.stale() }
+
 func (e entry) expired() bool { return e.Expiry != 0 && e.Expiry <= time.Now().UnixMilli() }
 
 // savedAt returns the entry with a record of its own version, or with none.
@@ -52,22 +53,3 @@ func (e entry) info(id string) Info {
 	}
 	return info
 }
-
-// A lock is the sole right to change one id.
-type lock struct{ index.Writer }
-
-func (s *Store) lock(ctx context.Context, id string) (lock, error) {
-	w, err := s.index.Lock(ctx, id)
-	return lock{w}, err
-}
-
-func (l lock) entry() (entry, bool) {
-	b, ok := l.Block()
-	return entry(b), ok
-}
-
-// update changes the entry of an id that has one, which cannot fail.
-func (l lock) update(e entry) { _ = l.Set(index.Block(e)) }
-
-// key names an id to the eviction policy.
-func (s *Store) key(id string) uint64 { return maphash.String(s.seed, id) }

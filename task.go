@@ -6,9 +6,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/unified"
 )
 
@@ -22,32 +22,25 @@ import (
 //
 // A Task and its consumers are safe for concurrent use.
 type Task struct {
-	store  *Store
-	name   string
-	shares [budgets]*unified.Task
-	own    *Consumer // holds what the task takes for itself
+	budgets *taskBudgets
+	reader  *reader
+	name    string
+	shares  [budgets]*unified.Task
+	own     *Consumer // holds what the task takes for itself
 
 	// mu also guards the task's consumers and their holdings. It is never held
 	// across a wait or a callback.
-	mu        sync.Mutex
+	mu        lockorder.Mutex
 	closed    bool
 	consumers []*Consumer
 	sources   map[*source]struct{}
 }
 
-// A budget is one of the store's two accounts.
-type budget uint8
-
-const (
-	arenaBudget budget = iota
-	heapBudget
-	budgets
-)
-
 // NewTask returns a task that holds nothing, and takes no share until it does.
 // The name appears in [Stats] and in errors.
 func (s *Store) NewTask(name string) *Task {
-	t := &Task{store: s, name: name, shares: [budgets]*unified.Task{s.account.NewTask(name), s.heap.NewTask(name)}}
+	t := &Task{budgets: s.budgets, reader: s.reader, name: name, shares: s.budgets.newShares(name)}
+	t.mu.SetRank(lockorder.Task)
 	t.own = t.NewConsumer(name, nil)
 	return t
 }
@@ -62,21 +55,30 @@ func (t *Task) Reserve(ctx context.Context, n int64) (*Reservation, error) {
 
 // Get is [Store.Get] for a block that is closed with the task at the latest.
 func (t *Task) Get(ctx context.Context, id string, options ...ReadOption) (*Block, error) {
-	src, err := t.store.openSource(ctx, id, options)
+	src, err := t.reader.openSource(ctx, id, options)
 	if err != nil {
 		return nil, err
 	}
+	if !t.adopt(src) {
+		src.Close()
+		return nil, backend.Failed("get", id, ErrClosed)
+	}
+	return src.block(), nil
+}
+
+// adopt has the task close src, unless the task is closed already.
+func (t *Task) adopt(src *source) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closed {
-		src.Close()
-		return nil, backend.Failed("get", id, ErrClosed)
+		return false
 	}
 	if t.sources == nil {
 		t.sources = map[*source]struct{}{}
 	}
-	src.task, t.sources[src] = t, struct{}{}
-	return src.block(), nil
+	t.sources[src] = struct{}{}
+	src.onClose = t.forget
+	return true
 }
 
 func (t *Task) forget(src *source) {
@@ -96,7 +98,8 @@ func (t *Task) Close() error {
 
 	leak := LeakError{Task: t.name}
 	for _, c := range consumers {
-		if held := c.close(); held > 0 {
+		held := c.close()
+		if held > 0 {
 			leak.Bytes += held
 			leak.Consumers = append(leak.Consumers, c.name)
 		}

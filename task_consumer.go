@@ -1,7 +1,6 @@
 package blockd
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A Consumer is a part of a task, such as a sorter or a hash table, that holds
@@ -60,20 +60,19 @@ func (c *Consumer) alloc(ctx context.Context, n int, maySpill bool) (*Buffer, er
 	b := &Buffer{holding{owner: c, budget: arenaBudget}}
 	cost := arena.Footprint(n)
 	if n < 0 {
-		cost = int64(n)
+		cost = int64(n) // which acquire refuses
 	}
 	if err := c.acquire(ctx, arenaBudget, cost, maySpill); err != nil {
-		return nil, c.failed("allocate", int64(n), err)
+		return nil, c.refusal("allocate", int64(n), err)
 	}
-	s := c.task.store
-	span, err := s.allocate(ctx, n)
+	span, err := c.task.budgets.allocate(ctx, n)
 	if err == nil {
-		err = b.add(cost, span)
+		err = b.held.add(cost, span)
 	}
 	if err != nil {
-		s.arena.Free(span)
+		c.task.budgets.free(span)
 		c.task.shares[arenaBudget].Release(cost)
-		return nil, c.failed("allocate", int64(n), err)
+		return nil, c.refusal("allocate", int64(n), err)
 	}
 	return b, nil
 }
@@ -114,48 +113,60 @@ func (c *Consumer) close() (freed int64) {
 	return freed
 }
 
-func (c *Consumer) failed(op string, n int64, err error) error {
-	return fmt.Errorf("%s %d bytes for %q: %w", op, n, c.name, c.task.store.explain(err))
+// refusal names the request and the consumer in an error.
+func (c *Consumer) refusal(op string, n int64, err error) error {
+	return fmt.Errorf("%s %d bytes for %q: %w", op, n, c.name, c.task.budgets.explain(err))
 }
 
 // acquire takes all of n bytes for the task, or none.
 func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill bool) error {
-	s, share := c.task.store, c.task.shares[from]
-	limit := s.limit.Load()
-	if from == heapBudget {
-		limit = s.heap.Usage().Limit
-	}
+	lockorder.MayWait(lockorder.Memory)
 	if n < 0 {
 		return fmt.Errorf("%w: the size is negative", ErrInvalidOption)
-	} else if n > limit {
+	}
+	if limit := c.task.budgets.limit(from); n > limit {
 		return fmt.Errorf("%w: the whole budget is %d", ErrNoMemory, limit)
 	}
 
-	var got int64
-	defer func() { // also if a callback panics
-		if got < n {
-			share.Release(got)
+	share, lacking := c.task.shares[from], n
+	defer func() { // This runs also if a consumer's callback panics.
+		if lacking > 0 {
+			share.Release(n - lacking)
 		}
 	}()
-	wait, spills := patience{s: s}, spillRound{asker: c, budget: from}
+	var wait backoff
+	spills := spillRound{asker: c, budget: from}
 	for {
-		granted, err := share.Acquire(ctx, n-got)
-		if got += granted; err == nil && got == n {
+		granted, err := share.Acquire(ctx, lacking)
+		lacking -= granted
+		switch {
+		case err == nil && lacking == 0:
 			return nil
-		} else if err == nil {
+		case err == nil:
 			continue
-		} else if !errors.Is(err, ErrNoMemory) {
+		case !errors.Is(err, ErrNoMemory):
 			return err
 		}
-		if u := s.account.Usage(); from == arenaBudget && u.Storage > u.StorageRegion && u.Limit-u.Storage-u.Execution < n-got && wait.longer(ctx) {
-			continue // blocks that the task may evict are busy
+
+		// The account has nothing more. Try the remedies in turn, and ask again after each.
+		if c.task.budgets.waitForBlocks(ctx, from, lacking, &wait) {
+			continue
 		}
 		if !maySpill || ctx.Value(spillingKey{}) != nil {
 			return err
 		}
-		more, spillErr := spills.next(ctx, n-got)
-		if spillErr != nil || !more && (!share.Owed(n-got) || !wait.upTo(ctx, owedWait)) {
+		spilled, spillErr := spills.next(ctx, lacking)
+		if spillErr != nil {
 			return errors.Join(err, spillErr)
+		}
+		if spilled {
+			continue
+		}
+		if !share.Owed(lacking) {
+			return err
+		}
+		if !wait.pause(ctx, owedWait) {
+			return err
 		}
 	}
 }
@@ -163,74 +174,3 @@ func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill b
 // owedWait is how long a request that is owed its memory waits for it. The tasks that
 // have it spill at their next request, which may never come.
 const owedWait = time.Second
-
-type spillingKey struct{}
-
-// A spillRound asks a task's consumers to spill, for one request.
-type spillRound struct {
-	asker  *Consumer
-	budget budget
-	ranked []candidate // smallest first
-	begun  bool
-	ended  bool
-}
-
-type candidate struct {
-	*Consumer
-	size int64 // when the round began
-}
-
-// next asks consumers until one frees something, and reports whether the request
-// is worth making again.
-func (r *spillRound) next(ctx context.Context, need int64) (bool, error) {
-	if !r.begun {
-		r.begun = true
-		r.rank()
-	}
-	for len(r.ranked) > 0 {
-		i := slices.IndexFunc(r.ranked, func(c candidate) bool { return c.size >= need })
-		if i < 0 {
-			i = len(r.ranked) - 1
-		}
-		c := r.ranked[i].Consumer
-		held, before := c.tally(r.budget)
-		if held > 0 {
-			if err := c.spill(context.WithValue(ctx, spillingKey{}, true), need); err != nil {
-				return false, fmt.Errorf("%q failed to spill: %w", c.name, err)
-			}
-		}
-		// One that frees only what it takes to spill would be asked for ever.
-		left, after := c.tally(r.budget)
-		if left >= held {
-			r.ranked = slices.Delete(r.ranked, i, i+1)
-		}
-		if after > before {
-			return true, nil
-		}
-	}
-	// Another goroutine may have spilled them since the request fell short.
-	lastTry := !r.ended
-	r.ended = true
-	return lastTry, nil
-}
-
-func (r *spillRound) rank() {
-	t := r.asker.task
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, c := range t.consumers {
-		if size := c.held[r.budget]; size > 0 && c.spill != nil {
-			if c == r.asker {
-				size = 0
-			}
-			r.ranked = append(r.ranked, candidate{c, size})
-		}
-	}
-	slices.SortStableFunc(r.ranked, func(a, b candidate) int { return cmp.Compare(a.size, b.size) })
-}
-
-func (c *Consumer) tally(of budget) (held, released int64) {
-	c.task.mu.Lock()
-	defer c.task.mu.Unlock()
-	return c.held[of], c.released[of]
-}

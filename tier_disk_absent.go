@@ -2,13 +2,12 @@ package blockd
 
 import (
 	"context"
+	"log/slog"
 	"strings"
-	"sync"
 
-	"golang.org/x/sync/semaphore"
-
-	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -25,124 +24,165 @@ const (
 	maxTombstones = 100_000
 )
 
-// absentees holds deletes until it is known whether they need tombstones: a
-// directory can fail between a delete and its mark.
-type absentees struct {
-	possible bool // the store has several directories
-
-	mu      sync.Mutex
-	pending []tombstone
-
-	turn    *semaphore.Weighted // to write tombstones; guards the count
-	written int
-}
-
 type tombstone struct {
 	id    string
 	below uint64
 }
 
-func (a *absentees) note(kind, name string, below uint64) {
-	if a.possible && (!backend.IsHidden(name) || strings.HasPrefix(name, backend.Kept) || strings.HasPrefix(name, backend.Replica)) {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.pending = append(a.pending, tombstone{kind + name, below})
+// A deleteLog holds deletes until it is known whether they need tombstones: a
+// directory can fail between a delete and its mark.
+type deleteLog struct {
+	enabled bool // Set by Open, if the store has several directories.
+
+	mu      lockorder.Mutex
+	pending []tombstone
+}
+
+// note enters the delete of an id or a prefix, if it names blocks that outlast the process.
+func (d *deleteLog) note(kind, name string, below uint64) {
+	if d.enabled && (backend.IsData(name) || strings.HasPrefix(name, backend.Kept)) {
+		d.add(tombstone{kind + name, below})
 	}
+}
+
+func (d *deleteLog) add(deletes ...tombstone) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.pending = append(d.pending, deletes...)
+}
+
+func (d *deleteLog) takeAll() []tombstone {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	pending := d.pending
+	d.pending = nil
+	return pending
+}
+
+// absentees writes the tombstones for absent directories, and applies them when those return.
+type absentees struct {
+	table   *table
+	disk    *mmapdisk.Disk
+	deletes *deleteLog
+	log     *slog.Logger
+
+	turn       wake.Turn // guards the count
+	tombstones int
+}
+
+func newAbsentees(table *table, disk *mmapdisk.Disk, deletes *deleteLog, log *slog.Logger) *absentees {
+	return &absentees{table: table, disk: disk, deletes: deletes, log: log, turn: wake.NewTurn(lockorder.Tombstones)}
 }
 
 // recordDeletes makes the deletes so far survive the process.
-func (s *Store) recordDeletes(ctx context.Context) error {
-	a := &s.absentees
-	if !a.possible {
-		return s.disk.Flush(ctx)
+func (a *absentees) recordDeletes(ctx context.Context) error {
+	if !a.deletes.enabled {
+		return a.disk.Flush(ctx)
 	}
-	if err := a.turn.Acquire(ctx, 1); err != nil {
+	if err := a.turn.Take(ctx); err != nil {
 		return err
 	}
-	defer a.turn.Release(1)
-	a.mu.Lock()
-	pending := a.pending
-	a.pending = nil
-	a.mu.Unlock()
+	defer a.turn.Give()
 
-	err := s.disk.Flush(ctx)
-	for err == nil && len(pending) > 0 && s.disk.Absent() {
-		if err = s.bury(ctx, pending[0]); err == nil {
-			pending = pending[1:]
+	pending := a.deletes.takeAll()
+	if err := a.disk.Flush(ctx); err != nil {
+		a.deletes.add(pending...)
+		return err
+	}
+	for i, t := range pending {
+		if !a.disk.Absent() {
+			return nil
 		}
-	}
-	if err != nil {
-		a.mu.Lock()
-		defer a.mu.Unlock()
-		a.pending = append(a.pending, pending...)
-	}
-	return err
-}
-
-// bury writes a tombstone. It may use the room that is kept for compaction,
-// because deletes have to work on a full disk.
-func (s *Store) bury(ctx context.Context, t tombstone) error {
-	if s.absentees.written >= maxTombstones {
-		s.log.Error("giving up on the absent directories: too many blocks were deleted without them")
-		if err := s.disk.ForgetAbsent(); err != nil {
+		if err := a.writeTombstone(ctx, t); err != nil {
+			a.deletes.add(pending[i:]...)
 			return err
 		}
-		return s.clearTombstones(ctx)
 	}
-	l, err := s.lock(ctx, t.id)
+	return nil
+}
+
+// writeTombstone may use the room that is kept for compaction, because deletes have to
+// work on a full disk.
+func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
+	if a.tombstones >= maxTombstones {
+		return a.giveUp(ctx)
+	}
+	l, err := a.table.lock(ctx, t.id)
 	if err != nil {
 		return err
 	}
-	defer l.Unlock()
+	defer l.unlock()
 	old, exists := l.entry()
 	if old.Version >= t.below {
 		return nil
 	}
 	e := entry{Version: t.below, Flags: uint8(DiskOnly)}
 	writes := []mmapdisk.Write{{Meta: e.meta([]byte(t.id))}}
-	if err := s.disk.Append(ctx, writes); err != nil {
+	if err := a.disk.Append(ctx, writes); err != nil {
 		return err
 	}
-	if err := l.Set(index.Block(e.savedAt(writes[0].Loc))); err != nil {
-		s.disk.Delete(writes[0].Loc)
+	if err := a.table.publish(l, t.id, e.savedAt(writes[0].Loc)); err != nil {
 		return err
 	}
-	if s.disk.Replace(old.loc(), writes[0].Loc); !exists {
-		s.counts.hidden.Add(1)
-		s.absentees.written++
+	if !exists {
+		a.tombstones++
 	}
 	return nil
 }
 
-// replayDeletes applies the tombstones while the store opens.
-func (s *Store) replayDeletes(ctx context.Context) error {
-	a := &s.absentees
+func (a *absentees) giveUp(ctx context.Context) error {
+	a.log.Error("giving up on the absent directories: too many blocks were deleted without them")
+	if err := a.disk.ForgetAbsent(); err != nil {
+		return err
+	}
+	return a.clearTombstones(ctx)
+}
+
+// replay applies the tombstones while the store opens, and drops them if every
+// directory is back.
+func (a *absentees) replay(ctx context.Context, severalDirs bool) error {
 	for _, kind := range []string{deletedID, deletedPrefix} {
-		for id, t := range s.scan(kind, "") {
-			a.written++
-			for name := range s.scan(id[1:], "") {
-				if kind == deletedID && name != id[1:] {
-					break
-				}
-				if _, err := s.removeIf(ctx, name, func(e entry) bool { return e.Version < t.Version }); err != nil {
-					return err
-				}
+		for id, e := range a.table.scan(kind, "") {
+			a.tombstones++
+			if err := a.apply(ctx, tombstone{id, e.Version}); err != nil {
+				return err
 			}
 		}
 	}
-	a.possible, a.turn = len(s.options.ExtraDirs) > 0 || s.disk.Absent(), semaphore.NewWeighted(1)
-	if a.written > 0 && !s.disk.Absent() && s.disk.Sync(ctx) == nil && !s.disk.Absent() {
-		return s.clearTombstones(ctx)
+	a.deletes.enabled = severalDirs || a.disk.Absent()
+	if a.tombstones == 0 || a.disk.Absent() {
+		return nil
+	}
+	// The tombstones are needed until the marks that stand for them are durable.
+	synced := a.disk.Sync(ctx) == nil
+	if !synced || a.disk.Absent() {
+		return nil
+	}
+	return a.clearTombstones(ctx)
+}
+
+// apply removes the versions that a tombstone covers.
+func (a *absentees) apply(ctx context.Context, t tombstone) error {
+	kind, name := t.id[:1], t.id[1:]
+	covered := func(e entry) bool { return e.Version < t.below }
+	if kind == deletedID {
+		_, err := a.table.removeIf(ctx, name, covered)
+		return err
+	}
+	for id := range a.table.scan(name, "") {
+		if _, err := a.table.removeIf(ctx, id, covered); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-func (s *Store) clearTombstones(ctx context.Context) error {
+func (a *absentees) clearTombstones(ctx context.Context) error {
 	for _, kind := range []string{deletedID, deletedPrefix} {
-		if _, err := s.removePrefix(ctx, kind); err != nil {
+		if _, err := a.table.removePrefix(ctx, kind); err != nil {
 			return err
 		}
 	}
-	s.absentees.written = 0
+	a.tombstones = 0
 	return nil
 }

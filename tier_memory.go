@@ -2,14 +2,16 @@ package blockd
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"time"
+	"hash/maphash"
+	"math"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/evict"
 	"github.com/blockd/blockd/index"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/mmapdisk"
+	"github.com/blockd/blockd/unified"
 )
 
 // A resident is a block's copy in memory. It lies in the arena itself, and is
@@ -19,7 +21,7 @@ type resident struct {
 	node evict.Node
 	self arena.Span
 
-	// While it is unsaved. These change under the id's lock and the list's.
+	// These are set while it is unsaved, and change under the id's lock and the list's.
 	older, newer *resident
 	ticket       uint64 // zero if it is not on the list
 	space        mmapdisk.Space
@@ -27,9 +29,45 @@ type resident struct {
 
 func (r *resident) bytes() []byte { return r.Data.Bytes() }
 func (r *resident) cost() int64   { return residentCost(int64(r.Data.Len())) }
+func (r *resident) unsaved() bool { return r.ticket != 0 }
 
 func residentCost(size int64) int64 {
 	return arena.Footprint(int(size)) + arena.Footprint(residentSize)
+}
+
+// The memoryTier holds the residents. It only takes memory back, so none of its methods
+// waits. The [allocator] hands memory out, and the [spiller] makes room.
+type memoryTier struct {
+	arena   *arena.Arena
+	account *unified.Account
+	policy  *evict.Policy
+	disk    *mmapdisk.Disk // which has set aside room for each unsaved resident
+	seed    maphash.Seed
+	limit   atomic.Int64 // Options.Memory, as last set
+	_       [64]byte     // Readers load the fields above, and writers change those below.
+
+	unsaved   unsavedList
+	residents atomic.Int64 // all that exist
+	attached  atomic.Int64 // those that the index holds
+	cached    atomic.Int64 // the cost of those
+}
+
+func newMemoryTier(limit int64, disk *mmapdisk.Disk, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
+	policy, err := evict.New(evict.Options{Budget: limit})
+	if err != nil {
+		return nil, err
+	}
+	spans, err := arena.New(arena.Options{Limit: arenaLimit(limit), HugePages: true})
+	if err != nil {
+		return nil, err
+	}
+	m := &memoryTier{
+		arena: spans, policy: policy, disk: disk, seed: maphash.MakeSeed(),
+		account: unified.NewAccount(unified.Options{Limit: limit, StorageRegion: storageRegion(limit), Evict: makeRoom}),
+	}
+	m.limit.Store(limit)
+	m.unsaved.mu.SetRank(lockorder.Unsaved)
+	return m, nil
 }
 
 // storageRegion is the part of a budget in which blocks are safe from tasks.
@@ -39,181 +77,90 @@ func storageRegion(limit int64) int64 { return limit / 2 }
 func arenaLimit(limit int64) int64 { return limit + min(max(limit/4, 256<<10), 8<<20) }
 
 // worthCaching reports whether a block that may go to disk should try memory.
-func (s *Store) worthCaching(size int64) bool { return size <= s.limit.Load()/2 }
+func (m *memoryTier) worthCaching(size int64) bool { return size <= m.limit.Load()/2 }
 
-// An urge says how hard a request for memory tries.
-type urge bool
+// anyDetached reports whether some residents are outside the index. Most such are on
+// their way in, and can be evicted soon.
+func (m *memoryTier) anyDetached() bool { return m.residents.Load() > m.attached.Load() }
 
-const (
-	optional  urge = false // the caller can do without
-	essential urge = true
-)
+// key names an id to the eviction policy.
+func (m *memoryTier) key(id string) uint64 { return maphash.String(m.seed, id) }
 
-// newResident returns a resident with one pin and undefined bytes.
-func (s *Store) newResident(ctx context.Context, size int64, how urge) (*resident, error) {
-	cost := residentCost(size)
-	if err := s.charge(ctx, cost, how); err != nil {
-		return nil, err
+// swap follows a change of an id's entry, under its lock. It returns the bytes freed.
+func (m *memoryTier) swap(id string, old, e entry) (freed int64) {
+	was, is := old.copy(), e.copy()
+	switch {
+	case was != nil && is != nil:
+		m.policy.Replace(&was.node, &is.node, is.cost())
+	case was != nil:
+		m.policy.Remove(&was.node)
+	case is != nil:
+		m.policy.Add(&is.node, m.key(id), is.cost(), evict.History(old.History))
 	}
-	data, err := s.allocate(ctx, int(size))
-	var self arena.Span
-	if err == nil {
-		self, err = s.allocate(ctx, residentSize)
+	if is != nil {
+		m.attached.Add(1)
+		m.cached.Add(is.cost())
 	}
-	if err != nil {
-		s.arena.Free(data)
-		s.account.ReleaseStorage(cost)
-		return nil, err
+	if was == nil {
+		return 0
 	}
-	r := residentIn(self)
-	r.Data = data
-	r.Pin()
-	s.counts.residents.Add(1)
-	return r, nil
+	return m.detach(was)
 }
 
-func (s *Store) unpin(r *resident) {
+// detach disposes of residents that have left the index and the policy, and returns the
+// bytes freed. A resident that a reader still pins is freed by that reader.
+func (m *memoryTier) detach(leaving ...*resident) (freed int64) {
+	var cost int64
+	for _, r := range leaving {
+		m.unsaved.remove(r)
+		m.disk.Release(r.space)
+		cost += r.cost()
+		if r.Unpin() {
+			freed += m.destroy(r)
+		}
+	}
+	m.attached.Add(-int64(len(leaving)))
+	m.cached.Add(-cost)
+	if freed > 0 {
+		m.account.ReleaseStorage(freed)
+	}
+	return freed
+}
+
+func (m *memoryTier) unpin(r *resident) {
 	if r.Unpin() {
-		s.account.ReleaseStorage(s.destroy(r))
+		m.account.ReleaseStorage(m.destroy(r))
 	}
 }
 
 // destroy frees a resident, and returns the bytes to release to the account.
-func (s *Store) destroy(r *resident) int64 {
+func (m *memoryTier) destroy(r *resident) int64 {
 	cost := r.cost()
-	s.arena.Free(r.Data)
-	s.arena.Free(r.self)
-	s.counts.residents.Add(-1)
+	m.arena.Free(r.Data)
+	m.arena.Free(r.self)
+	m.residents.Add(-1)
 	return cost
 }
 
-// detach disposes of a resident that has left the index and the policy.
-func (s *Store) detach(r *resident) {
-	s.unsaved.remove(r)
-	s.disk.Release(r.space)
-	s.counts.attached.Add(-1)
-	s.counts.cached.Add(-r.cost())
-	s.unpin(r)
+// freeBuffer undoes [allocator.newBuffer].
+func (m *memoryTier) freeBuffer(span arena.Span) {
+	m.arena.Free(span)
+	m.account.ReleaseStorage(arena.Footprint(span.Len()))
 }
 
-// newBuffer returns scratch memory that counts as storage.
-func (s *Store) newBuffer(ctx context.Context, n int, how urge) (arena.Span, error) {
-	if err := s.charge(ctx, arena.Footprint(n), how); err != nil {
-		return arena.Span{}, err
-	}
-	span, err := s.allocate(ctx, n)
-	if err != nil {
-		s.account.ReleaseStorage(arena.Footprint(n))
-	}
-	return span, err
-}
-
-func (s *Store) freeBuffer(span arena.Span) {
-	s.arena.Free(span)
-	s.account.ReleaseStorage(arena.Footprint(span.Len()))
-}
-
-// charge takes n bytes of storage from the account.
-func (s *Store) charge(ctx context.Context, n int64, how urge) error {
-	defer s.spillAhead()
-	if s.account.TryStorage(n) {
-		return nil
-	}
-	for wait := (patience{s: s}); ; {
-		err := s.account.AcquireStorage(ctx, n)
-		if how == optional || !errors.Is(err, ErrNoMemory) {
-			return err
+// close frees the residents of an index that has been closed. What readers and tasks
+// still hold stays mapped until they let go.
+func (m *memoryTier) close() error {
+	victims := make([]evict.Victim, 0, maxBatch)
+	for {
+		victims = m.policy.Victims(victims[:0], math.MaxInt64, func(*evict.Node) bool { return true })
+		if len(victims) == 0 {
+			break
 		}
-		if u := s.account.Usage(); n > u.Limit-u.Execution || !wait.longer(ctx) {
-			return errors.Join(err, ctx.Err())
+		for _, v := range victims {
+			m.detach(residentAt(v.Node))
 		}
 	}
-}
-
-// allocate takes from the arena what the account has granted. Slabs that are
-// mostly empty can fill the arena even so, and then more has to be evicted.
-func (s *Store) allocate(ctx context.Context, n int) (arena.Span, error) {
-	for wait := (patience{s: s}); ; {
-		span, err := s.arena.Alloc(n)
-		if err != nil && s.closed.Load() {
-			return span, ErrClosed
-		} else if !errors.Is(err, arena.ErrFull) {
-			return span, err
-		}
-		freed, err := s.evictSome(ctx, max(int64(n), 64<<10))
-		if err != nil || freed == 0 && !wait.longer(ctx) {
-			stats := s.arena.Stats()
-			return span, errors.Join(fmt.Errorf("%w: need %d bytes, and the %d that cannot be evicted are spread over %d",
-				ErrNoMemory, n, stats.Allocated, stats.InUse), err, ctx.Err())
-		}
-	}
-}
-
-// patience paces the retries of a request for memory that found nothing to
-// evict. Readers may hold their pins for any length of time, so it waits for them
-// only briefly. A block on its way into memory will soon be evictable.
-type patience struct {
-	s      *Store
-	waited time.Duration
-}
-
-func (p *patience) longer(ctx context.Context) bool {
-	limit := 20 * time.Millisecond
-	if p.s.counts.residents.Load() > p.s.counts.attached.Load() {
-		limit = 2 * time.Second
-	}
-	return p.upTo(ctx, limit)
-}
-
-func (p *patience) upTo(ctx context.Context, limit time.Duration) bool {
-	if p.waited >= limit {
-		return false
-	}
-	pause := min(p.waited+100*time.Microsecond, 10*time.Millisecond)
-	p.waited += pause
-	time.Sleep(pause)
-	return ctx.Err() == nil
-}
-
-// SetMemory changes Options.Memory, and evicts blocks until they fit. If pinned
-// blocks or tasks hold more than the new limit, the error wraps [ErrNoMemory]. The
-// limit is in force even then: nothing is granted until use has fallen below it.
-func (s *Store) SetMemory(ctx context.Context, limit int64) error {
-	return s.resize(ctx, "Memory", limit, func() error {
-		s.limit.Store(limit)
-		s.policy.SetBudget(limit)
-		s.arena.SetLimit(arenaLimit(limit))
-		for wait := (patience{s: s}); ; {
-			err := s.account.SetLimit(ctx, limit, storageRegion(limit))
-			if !errors.Is(err, ErrNoMemory) {
-				return err
-			}
-			if freed, _ := s.evictSome(ctx, limit); freed == 0 && (s.account.Usage().Execution > limit || !wait.longer(ctx)) {
-				return err
-			}
-		}
-	})
-}
-
-// SetHeapMemory is [Store.SetMemory] for Options.HeapMemory.
-func (s *Store) SetHeapMemory(ctx context.Context, limit int64) error {
-	return s.resize(ctx, "HeapMemory", limit, func() error { return s.heap.SetLimit(ctx, limit, storageRegion(limit)) })
-}
-
-func (s *Store) resize(ctx context.Context, option string, limit int64, apply func() error) error {
-	err := s.admit(ctx)
-	if limit <= 0 || limit > maxMemory {
-		err = fmt.Errorf("%w: it must be 1 to %d", ErrInvalidOption, int64(maxMemory))
-	}
-	if err == nil {
-		err = s.resizing.Acquire(ctx, 1)
-	}
-	if err == nil {
-		err = apply()
-		s.resizing.Release(1)
-	}
-	if err != nil {
-		return fmt.Errorf("set %s to %d bytes: %w", option, limit, s.explain(err))
-	}
-	return nil
+	m.policy.Close()
+	return m.arena.Close()
 }

@@ -1,8 +1,9 @@
 package blockd
 
 import (
-	"sync"
 	"sync/atomic"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // unsavedList holds the residents that still have to be written, oldest first.
@@ -11,7 +12,7 @@ import (
 type unsavedList struct {
 	bytes atomic.Int64 // their cost
 
-	mu             sync.Mutex
+	mu             lockorder.Mutex
 	oldest, newest *resident
 	lastTicket     uint64
 }
@@ -22,7 +23,7 @@ func (u *unsavedList) add(r, replaced *resident) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	var older, newer *resident
-	if replaced != nil && replaced.ticket != 0 {
+	if replaced != nil && replaced.unsaved() {
 		r.ticket, older, newer = replaced.ticket, replaced.older, replaced.newer
 		u.unlink(replaced)
 	} else {
@@ -36,7 +37,7 @@ func (u *unsavedList) add(r, replaced *resident) {
 
 // remove takes r off the list, if it is there. The caller holds its id's lock.
 func (u *unsavedList) remove(r *resident) {
-	if r.ticket != 0 {
+	if r.unsaved() {
 		u.mu.Lock()
 		defer u.mu.Unlock()
 		u.unlink(r)
@@ -73,7 +74,9 @@ func (u *unsavedList) latest() uint64 {
 func (u *unsavedList) walk(upTo uint64, visit func(*resident) bool) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	for r := u.oldest; r != nil && r.ticket <= upTo && visit(r); {
-		r = r.newer
+	for r := u.oldest; r != nil && r.ticket <= upTo; r = r.newer {
+		if !visit(r) {
+			return
+		}
 	}
 }

@@ -2,35 +2,41 @@ package blockd
 
 import (
 	"context"
-	"hash/maphash"
+	"log/slog"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/blockd/blockd/evict"
-	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
+// A batch, whose ids stay locked while it is written, ends at either of these.
 const (
-	// A batch, whose ids stay locked while it is written, ends at either of these.
 	maxBatch      = 1024
 	maxBatchBytes = 4 << 20
-
-	maxSpillPause = time.Second
 )
 
-// A spiller is the state of the work that moves blocks out of memory.
+// The spiller moves blocks from memory to disk. This file has its evictions, and
+// tier_spill_save.go its writes.
 type spiller struct {
-	bell  chan struct{}
-	freed atomic.Int64 // by all evictions so far
+	gate   *gate
+	table  *table
+	memory *memoryTier
+	disk   *mmapdisk.Disk
+	log    *slog.Logger
+	bell   wake.Bell
 
-	// turn guards the rest. It is shared with Sync, so that an eviction never
+	freed  atomic.Int64 // bytes, by all evictions so far
+	spills atomic.Int64 // blocks that left memory for disk
+
+	// turn guards the rest. A Sync takes it too, so that an eviction never
 	// finds its victims locked by a batch of ours.
-	turn    *semaphore.Weighted
-	batch   []locked
-	victims []evict.Victim
+	turn    wake.Turn
+	batch   []lockedResident
+	victims []evict.Victim // in an eviction, one for each of the batch
+	leaving []*resident
 	writes  []mmapdisk.Write
 	ids     []byte
 	failure error // of the last write
@@ -38,44 +44,44 @@ type spiller struct {
 	retryAt time.Time
 }
 
-// locked is a resident with its id's lock.
-type locked struct {
-	lock
-	*resident
+// A lockedResident is a resident with its id's lock.
+type lockedResident struct {
+	lock     lock
+	resident *resident
 }
 
-func (sp *spiller) init() {
-	sp.bell, sp.turn = make(chan struct{}, 1), semaphore.NewWeighted(1)
-	sp.victims = make([]evict.Victim, 0, maxBatch)
-}
-
-// headroom is how much memory is kept free while a put might have to wait for a write.
-func (s *Store) headroom() int64 { return min(s.limit.Load()/64, 8<<20) }
-
-func (s *Store) shouldSpill() bool {
-	return s.account.Available() < s.headroom()/2 && s.unsaved.bytes.Load() > 0
-}
-
-// spillAhead wakes the background when half of the headroom is gone.
-func (s *Store) spillAhead() {
-	if s.shouldSpill() {
-		select {
-		case s.spiller.bell <- struct{}{}:
-		default:
-		}
+func newSpiller(gate *gate, table *table, memory *memoryTier, disk *mmapdisk.Disk, log *slog.Logger) *spiller {
+	return &spiller{
+		gate: gate, table: table, memory: memory, disk: disk, log: log,
+		bell: wake.NewBell(), turn: wake.NewTurn(lockorder.Spill), victims: make([]evict.Victim, 0, maxBatch),
 	}
 }
 
-func (s *Store) keepSpilling() {
-	label("spill")
+// headroom is how much memory is kept free while a put might have to wait for a write.
+func (sp *spiller) headroom() int64 { return min(sp.memory.limit.Load()/64, 8<<20) }
+
+// needed reports whether half of the headroom is gone.
+func (sp *spiller) needed() bool {
+	return sp.memory.account.Available() < sp.headroom()/2 && sp.memory.unsaved.bytes.Load() > 0
+}
+
+func (sp *spiller) wakeIfNeeded() {
+	if sp.needed() {
+		sp.bell.Ring()
+	}
+}
+
+// keepSpilling runs ahead of need, in the background.
+func (sp *spiller) keepSpilling() {
 	for {
 		select {
-		case <-s.ctx.Done():
+		case <-sp.gate.ctx.Done():
 			return
-		case <-s.spiller.bell:
+		case <-sp.bell:
 		}
-		for s.shouldSpill() {
-			if freed, _ := s.evictSome(s.ctx, s.headroom()/2); freed == 0 {
+		for sp.needed() {
+			freed, _ := sp.evictSome(sp.gate.ctx, sp.headroom()/2) // A failed write has been logged.
+			if freed == 0 {
 				break
 			}
 		}
@@ -83,159 +89,110 @@ func (s *Store) keepSpilling() {
 }
 
 // makeRoom is the account's [unified.Options.Evict].
-func (s *Store) makeRoom(ctx context.Context, need int64) (int64, error) {
+func (sp *spiller) makeRoom(ctx context.Context, need int64) (int64, error) {
 	want := need
-	if s.unsaved.bytes.Load() > 0 { // make the write worth its while
-		want = max(need, s.headroom()/2)
+	if sp.memory.unsaved.bytes.Load() > 0 { // There may be a write, so make it worth its while.
+		want = max(need, sp.headroom()/2)
 	}
-	return s.evict(ctx, need, want)
+	return sp.evict(ctx, need, want)
 }
 
-func (s *Store) evictSome(ctx context.Context, want int64) (int64, error) {
-	return s.evict(ctx, 1, max(want, 1))
+// evictSome is evict for a caller to whom any number of bytes is of use.
+func (sp *spiller) evictSome(ctx context.Context, want int64) (int64, error) {
+	return sp.evict(ctx, 1, max(want, 1))
 }
 
 // evict frees up to about want bytes, or none if it sees that it cannot reach
 // need. It returns early if others have made progress while it waited its turn.
-func (s *Store) evict(ctx context.Context, need, want int64) (freed int64, err error) {
-	sp := &s.spiller
-	if err := s.enter(ctx); err != nil {
+func (sp *spiller) evict(ctx context.Context, need, want int64) (freed int64, err error) {
+	if err := sp.gate.enter(ctx); err != nil {
 		return 0, err
 	}
-	defer s.leave()
+	defer sp.gate.leave()
 	before := sp.freed.Load()
-	if err := sp.turn.Acquire(ctx, 1); err != nil {
+	if err := sp.turn.Take(ctx); err != nil {
 		return 0, err
 	}
-	defer sp.turn.Release(1)
+	defer sp.turn.Give()
 
-	// A victim that a reader pins at the last moment is freed by that reader.
-	for more := true; more && err == nil && sp.freed.Load() == before; {
-		if more = s.chooseVictims(need, want); more {
-			err = s.evictBatch(ctx)
-		} else {
-			err = sp.failure
+	// A whole batch may free nothing, if readers pin its victims at the last moment.
+	for err == nil && sp.freed.Load() == before {
+		if !sp.chooseVictims(need, want) {
+			return 0, sp.failure
 		}
+		err = sp.evictBatch(ctx)
 	}
 	return sp.freed.Load() - before, err
 }
 
-// chooseVictims fills the batch. While writes are failing, it leaves out the
-// blocks that need one.
-func (s *Store) chooseVictims(need, want int64) bool {
-	sp := &s.spiller
-	resting := sp.failure != nil && time.Now().Before(sp.retryAt)
+// chooseVictims fills the batch, unless it cannot reach need. While writes are
+// failing, it leaves out the blocks that need one.
+func (sp *spiller) chooseVictims(need, want int64) bool {
+	mayWrite := sp.failure == nil || !time.Now().Before(sp.retryAt)
 	var found int64
 	sp.batch = sp.batch[:0]
-	sp.victims = s.policy.Victims(sp.victims[:0], want, func(n *evict.Node) bool {
+	sp.victims = sp.memory.policy.Victims(sp.victims[:0], want, func(n *evict.Node) bool {
 		r := residentAt(n)
 		if r.Pinned() {
 			return false
 		}
-		w, ok := s.index.TryLockOwner(&r.Copy)
-		if ok && resting && r.ticket != 0 {
-			w.Unlock()
+		l, ok := sp.table.tryLockOwner(r)
+		if !ok {
 			return false
 		}
-		if ok {
-			sp.batch, found = append(sp.batch, locked{lock{w}, r}), found+r.cost()
+		if r.unsaved() && !mayWrite {
+			l.unlock()
+			return false
 		}
-		return ok
+		sp.batch = append(sp.batch, lockedResident{l, r})
+		found += r.cost()
+		return true
 	})
 	if found >= need || len(sp.victims) == cap(sp.victims) {
 		return true
 	}
 	for i, v := range sp.batch {
-		s.spare(v, sp.victims[i].History)
+		sp.giveBack(v, sp.victims[i].History)
+		v.lock.unlock()
 	}
 	return false
 }
 
-// spare gives a victim back to the policy, and unlocks it.
-func (s *Store) spare(v locked, history evict.History) {
-	s.policy.Add(&v.node, s.keyOf(v.lock), v.cost(), history)
-	v.Unlock()
+// giveBack returns to the policy a victim that stays in memory.
+func (sp *spiller) giveBack(v lockedResident, history evict.History) {
+	sp.memory.policy.Add(&v.resident.node, sp.memory.key(sp.idOf(v.lock)), v.resident.cost(), history)
 }
 
-// keyOf needs the spiller's turn.
-func (s *Store) keyOf(l lock) uint64 {
-	s.spiller.ids = l.AppendID(s.spiller.ids[:0])
-	return maphash.Bytes(s.seed, s.spiller.ids)
+// idOf returns a string that is valid until the next call.
+func (sp *spiller) idOf(l lock) string {
+	sp.ids = l.writer.AppendID(sp.ids[:0])
+	return borrowString(sp.ids)
 }
 
-// evictBatch saves the victims that need it, and takes all out of memory.
-func (s *Store) evictBatch(ctx context.Context) error {
-	sp := &s.spiller
-	err := s.saveBatch(ctx)
-	var freed, left, spilled, dropped int64
+// evictBatch saves the victims that need it, takes them out of memory and unlocks them.
+func (sp *spiller) evictBatch(ctx context.Context) error {
+	err := sp.saveBatch(ctx)
+	var freed int64
+	sp.leaving = sp.leaving[:0]
 	for i, v := range sp.batch {
 		history := sp.victims[i].History
-		switch e, _ := v.entry(); {
-		case v.ticket != 0:
-			s.spare(v, history)
-			continue
+		e, _ := v.lock.entry()
+		switch {
+		case v.resident.unsaved(): // Its write has failed.
+			sp.giveBack(v, history)
 		case e.level() == MemoryOnly:
-			s.policy.Remember(s.keyOf(v.lock), history)
-			s.countHidden(borrowString(sp.ids), -1)
-			v.Delete()
-			s.lost(borrowString(sp.ids), backend.Evicted)
-			s.heap.Drop(borrowString(sp.ids))
-			dropped++
+			id := sp.idOf(v.lock)
+			sp.memory.policy.Remember(sp.memory.key(id), history)
+			freed += sp.table.remove(v.lock, id, evicted)
 		default:
 			e.Copy, e.History = nil, uint64(history)
-			v.update(e)
-			spilled++
+			v.lock.update(e)
+			sp.leaving = append(sp.leaving, v.resident)
 		}
-		v.Unlock()
-		if left += v.cost(); v.Unpin() {
-			freed += s.destroy(v.resident)
-		}
+		v.lock.unlock()
 	}
-	s.counts.attached.Add(-spilled - dropped)
-	s.counts.cached.Add(-left)
-	s.counts.spills.Add(spilled)
-	s.counts.evicted.Add(dropped)
-	s.account.ReleaseStorage(freed)
+	sp.spills.Add(int64(len(sp.leaving)))
+	freed += sp.memory.detach(sp.leaving...)
 	sp.freed.Add(freed)
-	return err
-}
-
-// saveBatch writes the unsaved blocks in the batch. They stay locked.
-func (s *Store) saveBatch(ctx context.Context) error {
-	sp := &s.spiller
-	sp.writes, sp.ids = sp.writes[:0], sp.ids[:0]
-	for _, v := range sp.batch {
-		if v.ticket != 0 {
-			e, _ := v.entry()
-			start := len(sp.ids)
-			sp.ids = v.AppendID(sp.ids)
-			sp.writes = append(sp.writes, mmapdisk.Write{Meta: e.meta(sp.ids[start:]), Data: v.bytes(), Space: v.space})
-		}
-	}
-	if len(sp.writes) == 0 {
-		return nil
-	}
-	err := s.disk.Append(ctx, sp.writes)
-	writes := sp.writes
-	for _, v := range sp.batch {
-		if v.ticket == 0 {
-			continue
-		}
-		if v.space = writes[0].Space; writes[0].Loc != 0 {
-			e, _ := v.entry()
-			v.update(e.savedAt(writes[0].Loc))
-			s.disk.Replace(e.loc(), writes[0].Loc)
-			s.unsaved.remove(v.resident)
-		}
-		writes = writes[1:]
-	}
-
-	if err == nil {
-		sp.failure, sp.pause = nil, 0
-	} else if ctx.Err() == nil {
-		s.log.Error("cannot write blocks to disk", "error", err)
-		sp.pause = min(2*sp.pause+10*time.Millisecond, maxSpillPause)
-		sp.failure, sp.retryAt = err, time.Now().Add(sp.pause)
-	}
 	return err
 }

@@ -1,0 +1,255 @@
+package blockd
+
+import (
+	"cmp"
+	"context"
+	"iter"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+
+	"github.com/blockd/blockd/index"
+	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/heappool"
+	"github.com/blockd/blockd/mmapdisk"
+)
+
+// The table says what each id holds, and keeps the tiers in step with that. All that
+// is known of an id changes under its [lock].
+type table struct {
+	index   *index.Index
+	memory  *memoryTier
+	heap    *heappool.Pool
+	disk    *mmapdisk.Disk
+	deletes *deleteLog
+	log     *slog.Logger
+	onLoss  *atomic.Pointer[func(id string, how backend.Loss)]
+	hidden  *hiddenCount
+	expiry  *nextExpiry
+	_       [64]byte // Readers load the fields above, and writers change those below.
+
+	nextVersion   atomic.Uint64
+	puts, deleted atomic.Int64 // by callers, and not by the store itself
+	removals      [causes]atomic.Int64
+}
+
+func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,
+	onLoss *atomic.Pointer[func(string, backend.Loss)],
+) *table {
+	t := &table{
+		index: found.index, memory: memory, heap: heap, disk: found.disk, deletes: deletes,
+		log: log, onLoss: onLoss, hidden: found.hidden, expiry: found.expiry,
+	}
+	t.nextVersion.Store(t.disk.FirstVersion())
+	return t
+}
+
+// get returns the entry of a block that has not expired. It takes no pin.
+func (t *table) get(id string) (entry, bool) {
+	b, ok := t.index.Get(id)
+	return entry(b), ok && !entry(b).expired()
+}
+
+// scan yields entries page by page, expired ones too. It holds no lock and no pin.
+func (t *table) scan(prefix, after string) iter.Seq2[string, entry] {
+	return func(yield func(string, entry) bool) {
+		var page []index.Item
+		last := after
+		for size := 32; ; size = min(2*size, 1024) {
+			page = t.index.Scan(page[:0], prefix, last, size)
+			for _, item := range page {
+				if !yield(item.ID, entry(item.Block)) {
+					return
+				}
+			}
+			if len(page) < size {
+				return
+			}
+			last = page[len(page)-1].ID
+		}
+	}
+}
+
+func (t *table) newVersion() uint64 { return t.nextVersion.Add(1) - 1 }
+
+// publish makes a new version the block of a locked id. If it fails, it has deleted the
+// version's record, and nothing else has changed.
+//
+// A version that has to be saved later joins the list of unsaved blocks last, when the
+// disk knows all there is to know, because a Sync relies on that list.
+func (t *table) publish(l lock, id string, e entry) error {
+	old, exists := l.entry()
+	if err := l.set(e); err != nil {
+		t.disk.Delete(e.loc()) // The id had no entry, so this is no earlier version's record.
+		return err
+	}
+	switch {
+	case e.level() == MemoryOnly:
+		t.disk.Delete(old.loc())
+	case e.saved():
+		t.disk.Replace(old.loc(), e.loc())
+	default:
+		t.memory.unsaved.add(e.copy(), old.copy())
+	}
+	t.memory.swap(id, old, e)
+	t.expiry.note(e.Expiry)
+	if !exists {
+		t.hidden.add(id, 1)
+	}
+	return nil
+}
+
+// A cause says why a block leaves the table.
+type cause uint8
+
+const (
+	deleted cause = iota
+	expired
+	evicted
+	damaged
+	causes
+)
+
+// remove is the one way in which a block leaves the table. It deletes all earlier
+// versions of the locked id too, and returns the bytes of memory that it has freed.
+func (t *table) remove(l lock, id string, why cause) (freed int64) {
+	e, _ := l.entry()
+	l.writer.Delete()
+	t.heap.Drop(id)
+	if e.level() != MemoryOnly { // Otherwise its put has done this.
+		t.disk.Delete(e.loc())
+		t.deletes.note(deletedID, id, e.Version+1)
+	}
+	freed = t.memory.swap(id, e, entry{})
+	t.hidden.add(id, -1)
+	t.removals[why].Add(1)
+	switch why {
+	case evicted:
+		t.reportLoss(id, backend.Evicted)
+	case damaged:
+		t.reportLoss(id, backend.Damaged)
+	}
+	return freed
+}
+
+// reportLoss tells the cluster, if there is one, that a replica has gone unasked.
+func (t *table) reportLoss(id string, how backend.Loss) {
+	report := t.onLoss.Load()
+	if report != nil && strings.HasPrefix(id, backend.Replica) {
+		(*report)(strings.Clone(id), how)
+	}
+}
+
+// removeIf removes a block that meets a condition. It returns 1 if it did, unless
+// the block had expired.
+func (t *table) removeIf(ctx context.Context, id string, condition func(entry) bool) (int, error) {
+	l, err := t.lock(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	defer l.unlock()
+	e, ok := l.entry()
+	if !ok || !condition(e) {
+		return 0, nil
+	}
+	if e.expired() {
+		t.remove(l, id, expired)
+		return 0, nil
+	}
+	t.remove(l, id, deleted)
+	return 1, nil
+}
+
+func always(entry) bool { return true }
+
+// removeID removes an id's block or its unsaved value, and returns 1 if it had either.
+func (t *table) removeID(ctx context.Context, id string) (int, error) {
+	n, err := t.removeValue(ctx, id)
+	if n > 0 || err != nil {
+		return n, err
+	}
+	return t.removeIf(ctx, id, always)
+}
+
+// removePrefix is removeID for all ids with a prefix, one by one.
+func (t *table) removePrefix(ctx context.Context, prefix string) (removed int, err error) {
+	for v := range t.heap.UnsavedUnder(prefix) {
+		n, err := t.removeValue(ctx, v.ID)
+		if err != nil {
+			return removed, err
+		}
+		removed += n
+	}
+	for id := range t.scan(prefix, "") {
+		n, err := t.removeIf(ctx, id, always)
+		removed += n
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return removed, err
+		}
+	}
+	return removed, nil
+}
+
+// removeValue drops a value of package typed that has no block yet, and returns 1 if
+// the id had one.
+func (t *table) removeValue(ctx context.Context, id string) (int, error) {
+	if t.heap.FindUnsaved(id) == nil {
+		return 0, nil
+	}
+	l, err := t.lock(ctx, id)
+	if err != nil {
+		return 0, err
+	}
+	defer l.unlock()
+	wasUnsaved := t.heap.Drop(id)
+	if !wasUnsaved {
+		return 0, nil
+	}
+	return 1, nil
+}
+
+// loseRecord gives up on an id's record if it is the damaged one. A copy in
+// memory is written again.
+func (t *table) loseRecord(ctx context.Context, id string, isDamaged func(entry) bool) error {
+	l, err := t.lock(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer l.unlock()
+	e, ok := l.entry()
+	if !ok || !isDamaged(e) {
+		return nil
+	}
+	if e.Copy == nil {
+		t.log.Error("this store's copy of a block is lost to damage", "id", backend.Shown(id))
+		t.remove(l, id, damaged)
+		return nil
+	}
+	if e.saved() {
+		t.memory.unsaved.add(e.copy(), nil)
+	}
+	t.dropRecord(l, e)
+	return nil
+}
+
+// dropRecord leaves an unsaved block with nothing on disk.
+func (t *table) dropRecord(l lock, e entry) {
+	l.update(e.savedAt(0))
+	t.disk.Delete(e.loc())
+}
+
+// hiddenCount counts the entries that are not users' blocks.
+type hiddenCount struct {
+	all      atomic.Int64
+	replicas *atomic.Int64
+}
+
+// add notes that an id, which may or may not be hidden, has come or gone.
+func (h *hiddenCount) add(id string, change int64) {
+	if backend.IsHidden(id) {
+		h.all.Add(change)
+	}
+	if strings.HasPrefix(id, backend.Replica) {
+		h.replicas.Add(change)
+	}
+}

@@ -1,0 +1,176 @@
+package blockd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/lockorder"
+)
+
+// The allocator hands out the memory tier's bytes. Every wait for them, be it a put's or
+// a read's, happens here, and whoever waits holds no lock.
+type allocator struct {
+	gate    *gate
+	memory  *memoryTier
+	spiller *spiller
+}
+
+// A necessity says whether the caller can do without the memory that it asks for.
+type necessity bool
+
+const (
+	// optional memory is refused as soon as nothing more can be evicted.
+	optional necessity = false
+	// required memory is waited for a little longer, in case readers let go.
+	required necessity = true
+)
+
+// newResident returns a resident with one pin and undefined bytes.
+func (a *allocator) newResident(ctx context.Context, size int64, need necessity) (*resident, error) {
+	cost := residentCost(size)
+	if err := a.charge(ctx, cost, need); err != nil {
+		return nil, err
+	}
+	data, err := a.allocate(ctx, int(size))
+	if err != nil {
+		a.memory.account.ReleaseStorage(cost)
+		return nil, err
+	}
+	self, err := a.allocate(ctx, residentSize)
+	if err != nil {
+		a.memory.arena.Free(data)
+		a.memory.account.ReleaseStorage(cost)
+		return nil, err
+	}
+	r := residentIn(self)
+	r.Data = data
+	r.Pin()
+	a.memory.residents.Add(1)
+	return r, nil
+}
+
+// newBuffer returns scratch memory that counts as storage.
+func (a *allocator) newBuffer(ctx context.Context, n int, need necessity) (arena.Span, error) {
+	if err := a.charge(ctx, arena.Footprint(n), need); err != nil {
+		return arena.Span{}, err
+	}
+	span, err := a.allocate(ctx, n)
+	if err != nil {
+		a.memory.account.ReleaseStorage(arena.Footprint(n))
+	}
+	return span, err
+}
+
+// charge takes n bytes of storage from the account. If they are not free, it joins the
+// account's line. The first in that line runs [spiller.makeRoom], and the rest sleep.
+func (a *allocator) charge(ctx context.Context, n int64, need necessity) error {
+	lockorder.MayWait(lockorder.Memory)
+	account := a.memory.account
+	defer a.spiller.wakeIfNeeded()
+	if account.TryStorage(n) {
+		return nil
+	}
+	var wait backoff
+	for {
+		err := account.AcquireStorage(ctx, n)
+		if need == optional || !errors.Is(err, ErrNoMemory) {
+			return err
+		}
+		if u := account.Usage(); n > u.Limit-u.Execution {
+			return errors.Join(err, ctx.Err())
+		}
+		if !a.waitForPins(ctx, &wait) {
+			return errors.Join(err, ctx.Err())
+		}
+	}
+}
+
+// allocate takes from the arena what the account has granted. Slabs that are
+// mostly empty can fill the arena even so, and then more has to be evicted.
+func (a *allocator) allocate(ctx context.Context, n int) (arena.Span, error) {
+	var wait backoff
+	for {
+		span, err := a.memory.arena.Alloc(n)
+		if err != nil && a.gate.closed.Load() {
+			return span, ErrClosed
+		}
+		if !errors.Is(err, arena.ErrFull) {
+			return span, err
+		}
+		freed, err := a.spiller.evictSome(ctx, max(int64(n), 64<<10))
+		if err != nil {
+			return span, errors.Join(a.fragmented(n), err, ctx.Err())
+		}
+		if freed > 0 {
+			continue
+		}
+		if !a.waitForPins(ctx, &wait) {
+			return span, errors.Join(a.fragmented(n), ctx.Err())
+		}
+	}
+}
+
+func (a *allocator) fragmented(need int) error {
+	stats := a.memory.arena.Stats()
+	return fmt.Errorf("%w: need %d bytes, and the %d that cannot be evicted are spread over %d",
+		ErrNoMemory, need, stats.Allocated, stats.InUse)
+}
+
+// setLimit is [Store.SetMemory].
+func (a *allocator) setLimit(ctx context.Context, limit int64) error {
+	m := a.memory
+	m.limit.Store(limit)
+	m.policy.SetBudget(limit)
+	m.arena.SetLimit(arenaLimit(limit))
+	var wait backoff
+	for {
+		err := m.account.SetLimit(ctx, limit, storageRegion(limit))
+		if !errors.Is(err, ErrNoMemory) {
+			return err
+		}
+		freed, _ := a.spiller.evictSome(ctx, limit) // The account's error has the cause.
+		if freed > 0 {
+			continue
+		}
+		if m.account.Usage().Execution > limit {
+			return err
+		}
+		if !a.waitForPins(ctx, &wait) {
+			return err
+		}
+	}
+}
+
+const (
+	// Readers may hold their pins for any length of time, so they are waited for only briefly.
+	readersWait = 20 * time.Millisecond
+	// A block that is on its way into memory will soon be evictable, and is worth more.
+	arrivalsWait = 2 * time.Second
+)
+
+// waitForPins pauses a request that found nothing to evict, and reports whether it is
+// worth trying again.
+func (a *allocator) waitForPins(ctx context.Context, wait *backoff) bool {
+	if a.memory.anyDetached() {
+		return wait.pause(ctx, arrivalsWait)
+	}
+	return wait.pause(ctx, readersWait)
+}
+
+// A backoff paces the retries of one request.
+type backoff struct{ waited time.Duration }
+
+// pause sleeps, for longer each time. It reports false once the pauses have added up
+// to limit, or the context has ended.
+func (b *backoff) pause(ctx context.Context, limit time.Duration) bool {
+	if b.waited >= limit {
+		return false
+	}
+	pause := min(b.waited+100*time.Microsecond, 10*time.Millisecond)
+	b.waited += pause
+	time.Sleep(pause)
+	return ctx.Err() == nil
+}
