@@ -1,40 +1,9 @@
 package main
 
 import (
-	"os"
-	"time"
-
 	"github.com/blockd/blockd/internal/app/cli"
-	"github.com/blockd/blockd/internal/app/config"
-	"github.com/blockd/blockd/internal/app/daemon"
 	"github.com/blockd/blockd/net/client"
-	"github.com/blockd/blockd/net/spark"
 )
-
-type sparkFlags struct {
-	SparkListen     string          `placeholder:"HOST:PORT" help:"Serve as Spark's external shuffle service on this address, such as :7337."`
-	SparkDirs       config.List     `placeholder:"DIR,…" help:"Directories under which Spark's executors keep their files."`
-	SparkSecretFile config.Path     `placeholder:"FILE" help:"File that holds spark.authenticate.secret, which clients must then know."`
-	SparkRemoveIdle config.Duration `placeholder:"DURATION" help:"Remove a Spark application that is idle for this long, such as 72h (default: never)."`
-	SparkNoTLS      bool            `name:"spark-no-tls" help:"Keep --tls-cert off Spark's port."`
-}
-
-func (f *sparkFlags) read(in invocation) (s daemon.Spark, err error) {
-	switch {
-	case f.SparkListen == "" && (f.SparkDirs != nil || f.SparkSecretFile != "" || f.SparkRemoveIdle != 0 || f.SparkNoTLS):
-		return s, usageError("the other --spark flags need --spark-listen")
-	case f.SparkListen != "" && f.SparkDirs == nil:
-		return s, usageError("--spark-listen needs --spark-dirs: the directories in Spark's spark.local.dir")
-	}
-	for _, dir := range f.SparkDirs {
-		if _, err := os.Stat(dir + "/."); err != nil { // before a store is created
-			return s, inFlag("--spark-dirs", err)
-		}
-	}
-	s = daemon.Spark{Listen: f.SparkListen, Plain: f.SparkNoTLS, Options: spark.Options{Dirs: f.SparkDirs, RemoveIdle: time.Duration(f.SparkRemoveIdle)}}
-	s.Options.Secret, err = f.SparkSecretFile.Secret(in.log)
-	return s, inFlag("--spark-secret-file", err)
-}
 
 type sparkCmd struct {
 	Ls sparkLsCmd `cmd:"" help:"List Spark applications, with their disk use."`

@@ -2,14 +2,8 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"time"
-
-	"github.com/dustin/go-humanize/english"
-	"github.com/schollz/progressbar/v3"
-	"golang.org/x/term"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/app/tree"
@@ -73,54 +67,4 @@ func (c Console) PutTree(ctx context.Context, store Store, prefix, dir string, o
 func (c Console) GetTree(ctx context.Context, store Store, prefix, dir string, options ...blockd.ReadOption) error {
 	p := &progress{Console: c}
 	return p.finish(tree.Get(ctx, store, prefix, dir, p, options...))
-}
-
-// progress is a tree.Watcher that names what is skipped and, on a terminal,
-// draws a bar. It ignores the bar's errors, which are no reason to stop.
-type progress struct {
-	Console
-	bar *progressbar.ProgressBar // nil unless there is one to draw
-}
-
-func (p *progress) Planned(bytes int64) {
-	if f, ok := p.Err.(*os.File); ok && term.IsTerminal(int(f.Fd())) && bytes > 0 {
-		p.bar = progressbar.NewOptions64(bytes,
-			progressbar.OptionSetWriter(f),
-			progressbar.OptionShowBytes(true),
-			progressbar.OptionShowCount(),
-			progressbar.OptionUseIECUnits(true),
-			progressbar.OptionSetWidth(20),
-			progressbar.OptionSetRenderBlankState(true),
-			progressbar.OptionThrottle(100*time.Millisecond),
-			progressbar.OptionClearOnFinish())
-	}
-}
-
-func (p *progress) Advanced(bytes int64) {
-	if p.bar != nil {
-		_ = p.bar.Add64(bytes)
-	}
-}
-
-func (p *progress) Skipped(name string, why error) {
-	p.clear()
-	p.Note("skipped %q: %v", name, why)
-}
-
-func (p *progress) clear() {
-	if p.bar != nil {
-		_ = p.bar.Clear()
-	}
-}
-
-func (p *progress) finish(summary tree.Summary, err error) error {
-	p.clear()
-	switch {
-	case err != nil && summary == tree.Summary{}:
-		return err
-	case p.JSON:
-		return errors.Join(err, p.print(summary, ""))
-	}
-	p.Note("copied %s (%s), skipped %d", english.Plural(summary.Files, "file", ""), size(summary.Bytes), summary.Skipped+summary.Failed)
-	return err
 }

@@ -2,15 +2,12 @@ package daemon
 
 import (
 	"context"
-	"encoding/json"
 	"log/slog"
 	"net"
-	"net/http"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/figures"
 	"github.com/blockd/blockd/net/server"
 	"github.com/blockd/blockd/net/spark"
 )
@@ -57,55 +54,4 @@ func (s *Spark) beside(ctx context.Context, store *blockd.Store, log *slog.Logge
 	group.Go(func() error { return service.Serve(ctx, s.listener) })
 	group.Go(func() error { return serve(ctx, sparkExtension(service)) })
 	return group.Wait()
-}
-
-// sparkExtension has routes even for a nil service, to say that there is none.
-func sparkExtension(service *spark.Service) server.Extension {
-	e := server.Extension{Name: "spark", Routes: []server.Route{
-		{Method: http.MethodGet, Path: "/apps", Serve: func(ctx context.Context, _ string) (json.RawMessage, error) {
-			apps, err := service.Apps(ctx)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(map[string][]spark.App{"apps": apps})
-		}},
-		{Method: http.MethodDelete, Path: "/apps/", Serve: func(ctx context.Context, id string) (json.RawMessage, error) {
-			app, err := service.RemoveApp(ctx, id)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(app)
-		}},
-	}}
-	if service != nil {
-		e.Status = func() (json.RawMessage, error) { return json.Marshal(service.Stats()) }
-		e.Metrics = figures.Collector(func(f figures.Sheet) { measureSpark(f, service.Stats()) })
-		return e
-	}
-	for i := range e.Routes {
-		e.Routes[i].Serve = func(context.Context, string) (json.RawMessage, error) {
-			return nil, noService{}
-		}
-	}
-	return e
-}
-
-func measureSpark(f figures.Sheet, s spark.Stats) {
-	f.Gauge("spark_apps", "Applications with a registered executor.", s.Apps)
-	f.Gauge("spark_executors", "Registered executors.", s.Executors)
-	f.Gauge("spark_connections", "Open connections from Spark.", s.Connections)
-	f.Counter("spark_fetches_total", "Requests for blocks.", s.Fetches)
-	f.Counter("spark_sent_blocks_total", "Blocks sent.", s.BlocksSent)
-	f.Counter("spark_sent_bytes_total", "Size of the blocks sent.", s.BytesSent)
-	for kind, n := range map[string]int64{"refused": s.Refused, "dropped": s.Dropped, "denied": s.Denied} {
-		f.Counter("spark_failures_total", "Requests refused, connections dropped on a fault, and handshakes denied.", n, "kind", kind)
-	}
-}
-
-// noService is an error with the status 404.
-type noService struct{}
-
-func (noService) Unwrap() error { return blockd.ErrNotFound }
-func (noService) Error() string {
-	return "the daemon runs no shuffle service: start it with --spark-listen"
 }

@@ -22,7 +22,7 @@ func TestEveryFlagIsRecordedAndDocumented(t *testing.T) {
 		for _, flag := range command.Flags {
 			line := cmp.Or(command.Path(), app.Name) + " " + flag.String()
 			lines = append(lines, strings.Join(append([]string{line}, flag.Envs...), " $"))
-			if flag != app.HelpFlag && !regexp.MustCompile("--" + flag.Name + "[ `]").Match(manual) {
+			if flag != app.HelpFlag && !regexp.MustCompile("--"+flag.Name+"[ `]").Match(manual) {
 				t.Errorf("the manual lacks %s", line)
 			}
 		}

@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+)
+
+// List prints the ids under prefix as they come, with size and tier if long.
+// An id has no control characters, so it is printed as it is, fit for a script.
+func (c Console) List(ctx context.Context, store Store, prefix string, long bool) error {
+	out := bufio.NewWriter(c.Out)
+	defer out.Flush()
+	punctuation := "["
+	for info, err := range store.List(ctx, prefix) {
+		if err != nil {
+			return err
+		}
+		switch {
+		case c.JSON:
+			var encoded []byte
+			if encoded, err = json.Marshal(info); err == nil {
+				_, err = fmt.Fprintf(out, "%s%s", punctuation, encoded)
+			}
+			punctuation = ","
+		case long:
+			_, err = fmt.Fprintf(out, "%12d  %-6s  %s\n", info.Size, info.Tier, info.ID)
+		default:
+			_, err = fmt.Fprintln(out, info.ID)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if c.JSON {
+		fmt.Fprintln(out, strings.TrimSuffix(punctuation, ",")+"]")
+	}
+	return out.Flush()
+}
+
+// Stat describes a block.
+func (c Console) Stat(ctx context.Context, store Store, id string) error {
+	info, err := store.Stat(ctx, id)
+	if err != nil {
+		return err
+	}
+	var f fields
+	f.add("id", "%s", info.ID)
+	f.add("size", "%d (%s)", info.Size, size(info.Size))
+	f.add("tier", "%s", info.Tier)
+	f.add("level", "%s", info.Level)
+	f.add("version", "%d", info.Version)
+	if !info.Expires.IsZero() {
+		f.add("expires", "%s", info.Expires.Local().Format(time.RFC3339))
+	}
+	if info.Nodes != nil {
+		f.add("nodes", "%s", strings.Join(info.Nodes, ", "))
+	}
+	return c.print(info, f.String())
+}
+
+// Remove deletes a block or, if recursive, all that have id as a prefix.
+func (c Console) Remove(ctx context.Context, store Store, id string, recursive bool) (err error) {
+	n := 1
+	if recursive {
+		n, err = store.DeletePrefix(ctx, id)
+	} else {
+		err = store.Delete(ctx, id)
+	}
+	if err != nil {
+		return err
+	}
+	if recursive && !c.JSON {
+		c.Note("deleted %s", english.Plural(n, "block", ""))
+	}
+	return c.print(map[string]int{"deleted": n}, "")
+}

@@ -1,0 +1,35 @@
+package daemon
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"strings"
+
+	"github.com/blockd/blockd/internal/sockopt"
+)
+
+// listen takes a port, unless that would open it to strangers unasked. It looks at
+// the address first, so that no such port is open even for a moment.
+func (a Access) listen(flag, address string, authenticated bool, remedy string, log *slog.Logger) (_ net.Listener, exposed bool, _ error) {
+	if address == "" { // that would be every interface
+		return nil, false, errors.New("the address to listen on is empty: use one such as 127.0.0.1:7070")
+	}
+	resolved, err := net.ResolveTCPAddr("tcp", strings.TrimSpace(address))
+	if err != nil {
+		return nil, false, fmt.Errorf("%s: %w", flag, err)
+	}
+	if exposed = !resolved.IP.IsLoopback(); exposed && !authenticated {
+		if !a.Insecure {
+			return nil, true, fmt.Errorf("%s %s is beyond loopback, where anybody could read and delete data: give %s, or else --insecure", flag, address, remedy)
+		}
+		log.Warn("listening beyond loopback without authentication: whoever can connect may read and delete data", "address", address)
+	}
+	l, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, exposed, fmt.Errorf("%s: %w", flag, err)
+	}
+	sockopt.TuneListener(l) // callers connect long before it is served
+	return l, exposed, nil
+}

@@ -1,0 +1,91 @@
+package tree
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/blockapi"
+)
+
+// PutFile stores what is left to read of f, which may be a pipe or a terminal,
+// and returns its size. It gives up when ctx ends, even if f is silent.
+func PutFile(ctx context.Context, store blockapi.Store, id string, f *os.File, options ...blockd.PutOption) (int64, error) {
+	return putFile(ctx, store, id, f, func(int64) {}, options)
+}
+
+// smallFile is the size up to which a file is put in one call.
+const smallFile = 64 << 10
+
+func putFile(ctx context.Context, store blockapi.Store, id string, f *os.File, advance func(int64), options []blockd.PutOption) (int64, error) {
+	info, err := f.Stat()
+	if err != nil {
+		return 0, localError{err}
+	}
+	source := &fileReader{r: f, advance: advance, want: -1}
+	if !info.Mode().IsRegular() {
+		r, w := io.Pipe()
+		defer r.Close()
+		defer context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })()
+		go func() { // a read of f cannot be interrupted, so this may be left behind
+			_, err := io.Copy(w, f)
+			w.CloseWithError(err)
+		}()
+		source.r = r
+	} else if offset, err := f.Seek(0, io.SeekCurrent); err == nil && info.Size()-offset > smallFile {
+		source.want = info.Size() - offset
+		options = append(slices.Clip(options), blockd.WithSize(source.want))
+	}
+
+	// A small size is not trusted: the files of /proc and /sys lie about theirs.
+	var head []byte
+	if source.want < 0 && info.Mode().IsRegular() {
+		if head, err = io.ReadAll(io.LimitReader(source, smallFile+1)); err != nil {
+			return 0, err
+		}
+		if len(head) <= smallFile {
+			return source.read, store.Put(ctx, id, head, options...)
+		}
+	}
+	w, err := store.Create(ctx, id, options...)
+	if err != nil {
+		return 0, err
+	}
+	defer w.Close()
+	if _, err := w.Write(head); err != nil {
+		return 0, err
+	}
+	if _, err := w.ReadFrom(source); err != nil {
+		return 0, err
+	}
+	// The interrupt that ended ctx may also have ended the program feeding f.
+	if err := context.Cause(ctx); err != nil {
+		return 0, err
+	}
+	return source.read, w.Commit()
+}
+
+// A fileReader reports progress, and marks its errors as the file's own.
+type fileReader struct {
+	r       io.Reader
+	advance func(int64)
+	read    int64
+	want    int64 // the size announced, or -1
+}
+
+func (f *fileReader) Read(p []byte) (int, error) {
+	n, err := f.r.Read(p)
+	f.read += int64(n)
+	f.advance(int64(n))
+	ended := errors.Is(err, io.EOF)
+	if f.want >= 0 && (f.read > f.want || ended && f.read < f.want) {
+		return 0, localError{errors.New("the file changed size while it was being read")}
+	}
+	if err != nil && !ended {
+		err = localError{err}
+	}
+	return n, err
+}
