@@ -93,6 +93,7 @@ func (f keyFlags) key(in invocation) ([]byte, error) {
 	return key, inFlag("--key-file", err)
 }
 
+// inFlag names the flag that caused err, unless that is nil.
 func inFlag(flag string, err error) error {
 	if err == nil {
 		return nil

@@ -104,7 +104,8 @@ func run(args []string) int {
 		return exitSignal
 	}
 	console.Fail(err)
-	if _, ok := errors.AsType[usageError](err); ok || errors.Is(err, blockd.ErrInvalidOption) || errors.Is(err, blockd.ErrInvalidID) {
+	_, misused := errors.AsType[usageError](err)
+	if misused || errors.Is(err, blockd.ErrInvalidOption) || errors.Is(err, blockd.ErrInvalidID) {
 		return exitUsage
 	}
 	return exitFailure

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -53,12 +52,16 @@ func (c *serveCmd) Run(in invocation) (err error) {
 		},
 		Server: server.Options{AllowHosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
 	}
-	var errs [4]error
-	d.Store.Key, errs[0] = c.key(in)
-	d.Access, errs[1] = c.Access.read(in)
-	d.Cluster, errs[2] = c.Cluster.read(in, &c.Access)
-	d.Spark, errs[3] = c.Spark.read(in)
-	if err := cmp.Or(errs[:]...); err != nil {
+	if d.Store.Key, err = c.key(in); err != nil {
+		return err
+	}
+	if d.Access, err = c.Access.read(in); err != nil {
+		return err
+	}
+	if d.Cluster, err = c.Cluster.read(in, &c.Access); err != nil {
+		return err
+	}
+	if d.Spark, err = c.Spark.read(in); err != nil {
 		return err
 	}
 	return daemon.Run(in.ctx, d)

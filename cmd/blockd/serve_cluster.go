@@ -42,15 +42,21 @@ func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Optio
 		return o, usageError("--lease must be a second or more")
 	case f.Etcd != nil && access.Users != "" && f.ClusterSecretFile == "":
 		return o, usageError("--users in a cluster needs --cluster-secret-file, or anybody could call as a node")
-	case f.Placement.Random:
+	}
+	if f.Placement.Random {
 		o.Policy = cluster.Random()
 	}
-	var password []byte
-	var errs [4]error
-	o.Secret, errs[0] = f.ClusterSecretFile.Secret(in.log)
-	password, errs[1] = f.EtcdPasswordFile.Secret(in.log)
-	o.EtcdTLS, errs[2] = config.ClientTLS(f.EtcdCA, f.EtcdCert, f.EtcdKey, in.log)
-	o.PeerTLS, errs[3] = config.ClientTLS(access.TLSCA, "", "", in.log)
+	if o.Secret, err = f.ClusterSecretFile.Secret(in.log); err != nil {
+		return o, inFlag("--cluster-secret-file", err)
+	}
+	password, err := f.EtcdPasswordFile.Secret(in.log)
+	if err != nil {
+		return o, inFlag("--etcd-password-file", err)
+	}
 	o.EtcdPassword = string(password)
-	return o, cmp.Or(inFlag("--cluster-secret-file", errs[0]), inFlag("--etcd-password-file", errs[1]), inFlag("TLS for etcd", errs[2]), inFlag("--tls-ca", errs[3]))
+	if o.EtcdTLS, err = config.ClientTLS(f.EtcdCA, f.EtcdCert, f.EtcdKey, in.log); err != nil {
+		return o, inFlag("TLS for etcd", err)
+	}
+	o.PeerTLS, err = config.ClientTLS(access.TLSCA, "", "", in.log)
+	return o, inFlag("--tls-ca", err)
 }

@@ -24,8 +24,9 @@ func (f *sparkFlags) read(in invocation) (s daemon.Spark, err error) {
 	case f.SparkListen != "" && f.SparkDirs == nil:
 		return s, usageError("--spark-listen needs --spark-dirs: the directories in Spark's spark.local.dir")
 	}
+	// The service checks these too, but only after the store has been created.
 	for _, dir := range f.SparkDirs {
-		if _, err := os.Stat(dir + "/."); err != nil { // before a store is created
+		if _, err := os.Stat(dir + "/."); err != nil {
 			return s, inFlag("--spark-dirs", err)
 		}
 	}

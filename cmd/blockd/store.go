@@ -41,9 +41,11 @@ func (c *rekeyCmd) Run(in invocation) error {
 	dir, options, err := c.options(in)
 	if err != nil {
 		return err
-	} else if options.Key == nil {
+	}
+	if options.Key == nil {
 		return usageError("rekey needs the present key in --key-file")
-	} else if err := cli.RequireStore(c.Dir); err != nil {
+	}
+	if err := cli.RequireStore(c.Dir); err != nil {
 		return err
 	}
 	newKey, err := c.NewKeyFile.Key(in.log)

@@ -5,10 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
+
+	"github.com/blockd/blockd"
 )
 
 // List prints the ids under prefix as they come, with size and tier if long.
@@ -23,10 +26,7 @@ func (c Console) List(ctx context.Context, store Store, prefix string, long bool
 		}
 		switch {
 		case c.JSON:
-			var encoded []byte
-			if encoded, err = json.Marshal(info); err == nil {
-				_, err = fmt.Fprintf(out, "%s%s", punctuation, encoded)
-			}
+			err = printElement(out, punctuation, info)
 			punctuation = ","
 		case long:
 			_, err = fmt.Fprintf(out, "%12d  %-6s  %s\n", info.Size, info.Tier, info.ID)
@@ -41,6 +41,16 @@ func (c Console) List(ctx context.Context, store Store, prefix string, long bool
 		fmt.Fprintln(out, strings.TrimSuffix(punctuation, ",")+"]")
 	}
 	return out.Flush()
+}
+
+// printElement prints one block of a JSON array, after the bracket or comma before it.
+func printElement(out io.Writer, punctuation string, info blockd.Info) error {
+	encoded, err := json.Marshal(info)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintf(out, "%s%s", punctuation, encoded)
+	return err
 }
 
 // Stat describes a block.
@@ -61,7 +71,7 @@ func (c Console) Stat(ctx context.Context, store Store, id string) error {
 	if info.Nodes != nil {
 		f.add("nodes", "%s", strings.Join(info.Nodes, ", "))
 	}
-	return c.print(info, f.String())
+	return c.print(info, f.text.String())
 }
 
 // Remove deletes a block or, if recursive, all that have id as a prefix.

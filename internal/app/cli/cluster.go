@@ -20,26 +20,8 @@ func (c Console) Drain(ctx context.Context, daemon *client.Client, node string, 
 	if _, err := call[nothing](ctx, daemon, http.MethodPut, clusterPath+"/draining/"+node); err != nil {
 		return err
 	}
-	// A put that had chosen the node may land after the first look that finds nothing.
-	for last, empty := (cluster.Holdings{Blocks: -1}), 0; empty < 2; {
-		start := time.Now()
-		left, err := call[cluster.Holdings](ctx, daemon, http.MethodGet, clusterPath+"/nodes/"+node)
-		if err != nil {
-			return err
-		} else if left != last && !c.JSON {
-			c.Note("%s: %s left (%s)", node, english.Plural(int(left.Blocks), "block", ""), size(left.Bytes))
-		}
-		if last, empty = left, empty+1; left.Blocks > 0 && left.Stuck == left.Blocks {
-			return fmt.Errorf("%s cannot move: too few other nodes can take them, or the node is down and has their only replica; "+
-				"it stays draining, so add or start nodes, lower the blocks' replicas, or see --cancel and --force", english.Plural(int(left.Stuck), "block", ""))
-		} else if left.Blocks > 0 {
-			empty = 0
-		}
-		select {
-		case <-time.After(max(time.Second/2, 2*time.Since(start))):
-		case <-ctx.Done():
-			return fmt.Errorf("the node goes on draining: %w", ctx.Err())
-		}
+	if err := c.waitUntilEmpty(ctx, daemon, node); err != nil {
+		return err
 	}
 	if remove {
 		if _, err := call[nothing](ctx, daemon, http.MethodDelete, clusterPath+"/nodes/"+node); err != nil {
@@ -47,6 +29,38 @@ func (c Console) Drain(ctx context.Context, daemon *client.Client, node string, 
 		}
 	}
 	return c.print(nodeState{node, true, remove}, "")
+}
+
+// waitUntilEmpty returns once two looks in a row have found no block on the node. One
+// is too few, because a put that had already chosen the node may land after it.
+func (c Console) waitUntilEmpty(ctx context.Context, daemon *client.Client, node string) error {
+	last := cluster.Holdings{Blocks: -1}
+	for emptyLooks := 0; emptyLooks < 2; {
+		start := time.Now()
+		left, err := call[cluster.Holdings](ctx, daemon, http.MethodGet, clusterPath+"/nodes/"+node)
+		if err != nil {
+			return err
+		}
+		if left != last && !c.JSON {
+			c.Note("%s: %s left (%s)", node, english.Plural(int(left.Blocks), "block", ""), size(left.Bytes))
+		}
+		last = left
+		switch {
+		case left.Blocks == 0:
+			emptyLooks++
+		case left.Stuck == left.Blocks:
+			return fmt.Errorf("%s cannot move: too few other nodes can take them, or the node is down and has their only replica; "+
+				"it stays draining, so add or start nodes, lower the blocks' replicas, or see --cancel and --force", english.Plural(int(left.Stuck), "block", ""))
+		default:
+			emptyLooks = 0
+		}
+		select {
+		case <-time.After(max(time.Second/2, 2*time.Since(start))):
+		case <-ctx.Done():
+			return fmt.Errorf("the node goes on draining: %w", ctx.Err())
+		}
+	}
+	return nil
 }
 
 type nodeState struct {
@@ -66,18 +80,19 @@ func (c Console) Undrain(ctx context.Context, daemon *client.Client, node string
 // RemoveNode removes a node, whatever it holds.
 func (c Console) RemoveNode(ctx context.Context, daemon *client.Client, node string) error {
 	held, err := call[cluster.Holdings](ctx, daemon, http.MethodGet, clusterPath+"/nodes/"+node)
-	if err == nil {
-		_, err = call[nothing](ctx, daemon, http.MethodDelete, clusterPath+"/nodes/"+node+"/force")
-	}
 	if err != nil {
 		return err
-	} else if held.Sole > 0 {
+	}
+	if _, err := call[nothing](ctx, daemon, http.MethodDelete, clusterPath+"/nodes/"+node+"/force"); err != nil {
+		return err
+	}
+	if held.Sole > 0 {
 		c.Note("%s: gave up %s that no other member has", node, english.Plural(int(held.Sole), "block", ""))
 	}
 	return c.print(nodeState{Node: node, Removed: true}, "")
 }
 
-// describeCluster returns nil if the store is in none.
+// describeCluster adds the cluster's status to f and returns it, or nil if the store is in no cluster.
 func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Status, error) {
 	daemon, ok := store.(*client.Client)
 	if !ok {
@@ -86,7 +101,8 @@ func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Stat
 	s, err := call[cluster.Status](ctx, daemon, http.MethodGet, clusterPath)
 	if errors.Is(err, errNoCluster) {
 		return nil, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	f.add("cluster", "%s, as %s sees it; %s leads repair", s.Cluster, s.Node, s.Leader)

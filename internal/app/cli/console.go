@@ -74,8 +74,8 @@ func (c Console) Version() error {
 func size(n int64) string { return humanize.IBytes(uint64(n)) }
 
 // fields is a table of names and values.
-type fields struct{ strings.Builder }
+type fields struct{ text strings.Builder }
 
 func (f *fields) add(name, format string, args ...any) {
-	fmt.Fprintf(f, "%-9s%s\n", name, printable(fmt.Sprintf(format, args...)))
+	fmt.Fprintf(&f.text, "%-9s%s\n", name, printable(fmt.Sprintf(format, args...)))
 }

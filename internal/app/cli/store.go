@@ -52,7 +52,7 @@ func (c Console) Status(ctx context.Context, store Store) error {
 	return c.print(struct {
 		blockd.Stats
 		Cluster *cluster.Status `json:"cluster,omitempty"`
-	}{s, nodes}, f.String())
+	}{s, nodes}, f.text.String())
 }
 
 // Check reads every block of a store, lists the damage, and fails if there is any.

@@ -47,20 +47,24 @@ func (t Target) With(ctx context.Context, log *slog.Logger, fn func(Store) error
 	if err != nil {
 		return err
 	}
-	return errors.Join(fn(store), store.Close())
+	err = fn(store)
+	return errors.Join(err, store.Close())
 }
 
 func (t Target) open(ctx context.Context, log *slog.Logger) (Store, error) {
 	if len(t.Dirs) == 0 {
 		return client.Dial(ctx, t.Server, t.Client)
 	}
-	if err := RequireStore(t.Dirs); err != nil && !t.Create {
-		return nil, err
+	if !t.Create {
+		if err := RequireStore(t.Dirs); err != nil {
+			return nil, err
+		}
 	}
 	store, err := blockd.Open(t.Dirs[0], blockd.Options{Memory: localMemory, ExtraDirs: t.Dirs[1:], Key: t.Key, Logger: log})
 	if errors.Is(err, blockd.ErrLocked) {
 		return nil, fmt.Errorf("%w; if that is a daemon, use --server", err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	backend.Of(store).Heap.Disable() // a command keeps no Go values
@@ -81,15 +85,20 @@ func RequireStore(dirs []string) error {
 		entries, err := os.ReadDir(dir)
 		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
-		} else if slices.ContainsFunc(entries, func(e os.DirEntry) bool { return e.Name() == "STORE" || strings.HasSuffix(e.Name(), ".seg") }) {
+		}
+		if slices.ContainsFunc(entries, isStoreFile) {
 			return nil
 		}
 	}
 	return fmt.Errorf("no store in %s", strings.Join(dirs, " or "))
 }
 
+func isStoreFile(e os.DirEntry) bool {
+	return e.Name() == "STORE" || strings.HasSuffix(e.Name(), ".seg")
+}
+
 // OwnDirs returns the directories of the target's store, if that is on this machine.
-// A daemon that does not tell, as to an anonymous caller, has none that are known.
+// It returns none if the daemon keeps them to itself, as it does from an anonymous caller.
 func (t Target) OwnDirs(ctx context.Context, store Store) (dirs []string) {
 	if len(t.Dirs) == 0 && !isLoopback(t.Server) {
 		return nil
@@ -102,7 +111,8 @@ func (t Target) OwnDirs(ctx context.Context, store Store) (dirs []string) {
 }
 
 func isLoopback(server string) bool {
-	if server = strings.TrimSpace(server); !strings.Contains(server, "://") {
+	server = strings.TrimSpace(server)
+	if !strings.Contains(server, "://") {
 		server = "http://" + server
 	}
 	u, err := url.Parse(server)

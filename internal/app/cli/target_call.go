@@ -11,16 +11,20 @@ import (
 	"github.com/blockd/blockd/net/spark"
 )
 
+// nothing is the reply of a route that says only whether it worked.
 type nothing struct{}
 
 var errNoCluster = errors.New("the daemon is in no cluster: it was started without --etcd")
 
+// call asks one of a daemon's routes, and decodes its reply.
 func call[T nothing | cluster.Status | cluster.Holdings | sparkApps | spark.App](ctx context.Context, daemon *client.Client, method, path string) (value T, err error) {
 	body, err := daemon.Call(ctx, method, path)
 	if errors.Is(err, errors.ErrUnsupported) && strings.HasPrefix(path, clusterPath) {
 		return value, errNoCluster
-	} else if err == nil {
-		err = json.Unmarshal(body, &value)
 	}
+	if err != nil {
+		return value, err
+	}
+	err = json.Unmarshal(body, &value)
 	return value, err
 }

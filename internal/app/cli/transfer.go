@@ -59,12 +59,12 @@ func (c Console) Get(ctx context.Context, store Store, id, name string, options 
 
 // PutTree stores the files below dir, but for those in the store's own directories.
 func (c Console) PutTree(ctx context.Context, store Store, prefix, dir string, own []string, options ...blockd.PutOption) error {
-	p := &progress{Console: c}
+	p := &progress{console: c}
 	return p.finish(tree.Put(ctx, store, prefix, dir, own, p, options...))
 }
 
 // GetTree writes the blocks under prefix to files below dir.
 func (c Console) GetTree(ctx context.Context, store Store, prefix, dir string, options ...blockd.ReadOption) error {
-	p := &progress{Console: c}
+	p := &progress{console: c}
 	return p.finish(tree.Get(ctx, store, prefix, dir, p, options...))
 }

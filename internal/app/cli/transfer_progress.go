@@ -15,12 +15,12 @@ import (
 // progress is a tree.Watcher that names what is skipped and, on a terminal,
 // draws a bar. It ignores the bar's errors, which are no reason to stop.
 type progress struct {
-	Console
-	bar *progressbar.ProgressBar // nil unless there is one to draw
+	console Console
+	bar     *progressbar.ProgressBar // nil unless there is one to draw
 }
 
 func (p *progress) Planned(bytes int64) {
-	if f, ok := p.Err.(*os.File); ok && term.IsTerminal(int(f.Fd())) && bytes > 0 {
+	if f, ok := p.console.Err.(*os.File); ok && term.IsTerminal(int(f.Fd())) && bytes > 0 {
 		p.bar = progressbar.NewOptions64(bytes,
 			progressbar.OptionSetWriter(f),
 			progressbar.OptionShowBytes(true),
@@ -41,7 +41,7 @@ func (p *progress) Advanced(bytes int64) {
 
 func (p *progress) Skipped(name string, why error) {
 	p.clear()
-	p.Note("skipped %q: %v", name, why)
+	p.console.Note("skipped %q: %v", name, why)
 }
 
 func (p *progress) clear() {
@@ -55,9 +55,9 @@ func (p *progress) finish(summary tree.Summary, err error) error {
 	switch {
 	case err != nil && summary == tree.Summary{}:
 		return err
-	case p.JSON:
-		return errors.Join(err, p.print(summary, ""))
+	case p.console.JSON:
+		return errors.Join(err, p.console.print(summary, ""))
 	}
-	p.Note("copied %s (%s), skipped %d", english.Plural(summary.Files, "file", ""), size(summary.Bytes), summary.Skipped+summary.Failed)
+	p.console.Note("copied %s (%s), skipped %d", english.Plural(summary.Files, "file", ""), size(summary.Bytes), summary.Skipped+summary.Failed)
 	return err
 }

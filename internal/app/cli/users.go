@@ -28,12 +28,16 @@ func (c Console) ListUsers(path string) error {
 		if user.Admin {
 			line += "  admin"
 		}
-		for i, list := range [][]string{user.Modify, user.View, user.Groups} {
-			if len(list) > 0 {
-				line += fmt.Sprintf("  %s %q", [...]string{"modify", "view", "groups"}[i], list)
-			}
-		}
+		line += labelled("modify", user.Modify) + labelled("view", user.View) + labelled("groups", user.Groups)
 		fmt.Fprintln(&lines, printable(line))
 	}
 	return c.print(append([]auth.User{}, rules.Users()...), lines.String())
+}
+
+// labelled returns a list after its label, or nothing for an empty list.
+func labelled(label string, list []string) string {
+	if len(list) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("  %s %q", label, list)
 }

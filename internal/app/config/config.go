@@ -39,13 +39,13 @@ const (
 // SourceOf returns the source of the named flag of the parsed command.
 func SourceOf(ctx *kong.Context, name string) Source {
 	for _, step := range ctx.Path {
-		switch {
-		case step.Flag == nil || step.Flag.Name != name:
-		case step.Resolved:
-			return File
-		default:
-			return CommandLine
+		if step.Flag == nil || step.Flag.Name != name {
+			continue
 		}
+		if step.Resolved {
+			return File
+		}
+		return CommandLine
 	}
 	if inEnvironment(flagNamed(ctx, name)) {
 		return Environment

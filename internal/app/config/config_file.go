@@ -23,22 +23,31 @@ type file struct {
 	err    error
 }
 
-// Validate reports a bad file. From Resolve, kong would blame some flag for it.
+// Validate reports a bad file. If Resolve did, kong would blame some flag for it.
 func (f *file) Validate(*kong.Application) error { return f.err }
 
 func (f *file) Resolve(ctx *kong.Context, _ *kong.Path, flag *kong.Flag) (any, error) {
 	if !f.loaded {
 		f.loaded = true
-		if path := ctx.FlagValue(flagNamed(ctx, fileFlag)).(string); path != "" {
-			if f.values, f.err = load(path, ctx.Model); f.err != nil {
-				f.err = fmt.Errorf("config file %s: %w", path, f.err)
-			}
-		}
+		f.values, f.err = loadNamed(ctx)
 	}
 	if inEnvironment(flag) {
 		return nil, nil
 	}
 	return f.values[flag.Name], nil
+}
+
+// loadNamed loads the file that --config names, if it names one.
+func loadNamed(ctx *kong.Context) (map[string]any, error) {
+	path := ctx.FlagValue(flagNamed(ctx, fileFlag)).(string)
+	if path == "" {
+		return nil, nil
+	}
+	values, err := load(path, ctx.Model)
+	if err != nil {
+		return nil, fmt.Errorf("config file %s: %w", path, err)
+	}
+	return values, nil
 }
 
 // load accepts the flags of every command, so that one file can serve them all.

@@ -119,7 +119,7 @@ type LogLevel slog.Level
 
 // UnmarshalText parses a name in any letter case.
 func (l *LogLevel) UnmarshalText(text []byte) error {
-	if (*slog.Level)(l).UnmarshalText([]byte(normalize(text))) != nil {
+	if err := (*slog.Level)(l).UnmarshalText([]byte(normalize(text))); err != nil {
 		return fmt.Errorf("%q is none of debug, info, warn and error", text)
 	}
 	return nil
@@ -177,7 +177,8 @@ func (l *List) Decode(ctx *kong.DecodeContext) error {
 		return err
 	}
 	for name := range strings.SplitSeq(strings.Join(values, ","), ",") {
-		if name = strings.TrimSpace(name); name == "" {
+		name = strings.TrimSpace(name)
+		if name == "" {
 			return errors.New("a name is empty")
 		}
 		*l = append(*l, name)

@@ -20,7 +20,8 @@ type Path string
 
 // UnmarshalText refuses an empty name.
 func (p *Path) UnmarshalText(text []byte) error {
-	if *p = Path(text); len(bytes.TrimSpace(text)) == 0 {
+	*p = Path(text)
+	if len(bytes.TrimSpace(text)) == 0 {
 		return errors.New("the file's name is empty")
 	}
 	return nil
@@ -58,10 +59,11 @@ func (p Path) Secret(log *slog.Logger) ([]byte, error) {
 		return nil, nil
 	}
 	content, err := p.read(log)
+	if err != nil {
+		return nil, err
+	}
 	secret := bytes.TrimRight(bytes.TrimPrefix(content, byteOrderMark), "\r\n")
 	switch {
-	case err != nil:
-		return nil, err
 	case len(bytes.TrimSpace(secret)) == 0:
 		return nil, fmt.Errorf("%s is empty", p)
 	case bytes.IndexByte(secret, 0) >= 0:
@@ -79,7 +81,8 @@ func (p Path) Key(log *slog.Logger) ([]byte, error) {
 	if err != nil || len(content) == blockd.KeySize {
 		return content, err
 	}
-	key, err := hex.DecodeString(string(bytes.Join(bytes.Fields(bytes.TrimPrefix(content, byteOrderMark)), nil)))
+	digits := bytes.Join(bytes.Fields(bytes.TrimPrefix(content, byteOrderMark)), nil)
+	key, err := hex.DecodeString(string(digits))
 	if err != nil || len(key) != blockd.KeySize {
 		return nil, fmt.Errorf("%s has %d bytes, which are neither 64 hex digits nor 32 raw bytes", p, len(content))
 	}
@@ -89,27 +92,38 @@ func (p Path) Key(log *slog.Logger) ([]byte, error) {
 // ReadAuthorities returns the certificates in a PEM file.
 func ReadAuthorities(path string) (*x509.CertPool, error) {
 	text, err := os.ReadFile(path)
-	pool := x509.NewCertPool()
-	if err == nil && !pool.AppendCertsFromPEM(bytes.TrimPrefix(text, byteOrderMark)) {
-		err = fmt.Errorf("%s has no certificate in PEM", path)
+	if err != nil {
+		return nil, err
 	}
-	return pool, err
+	pool := x509.NewCertPool()
+	found := pool.AppendCertsFromPEM(bytes.TrimPrefix(text, byteOrderMark))
+	if !found {
+		return nil, fmt.Errorf("%s has no certificate in PEM", path)
+	}
+	return pool, nil
 }
 
 // ClientTLS returns the settings for calling out, or nil if no file is named.
 func ClientTLS(authorities, cert, key Path, log *slog.Logger) (c *tls.Config, err error) {
 	if authorities+cert+key == "" {
 		return nil, nil
-	} else if (cert == "") != (key == "") {
+	}
+	if (cert == "") != (key == "") {
 		return nil, errors.New("a certificate and its key go together")
 	}
-	if c = new(tls.Config); authorities != "" {
-		c.RootCAs, err = ReadAuthorities(string(authorities))
+	c = new(tls.Config)
+	if authorities != "" {
+		if c.RootCAs, err = ReadAuthorities(string(authorities)); err != nil {
+			return nil, err
+		}
 	}
-	if cert != "" && err == nil {
+	if cert != "" {
 		key.WarnIfExposed(log)
-		c.Certificates = make([]tls.Certificate, 1)
-		c.Certificates[0], err = tls.LoadX509KeyPair(string(cert), string(key))
+		pair, err := tls.LoadX509KeyPair(string(cert), string(key))
+		if err != nil {
+			return nil, err
+		}
+		c.Certificates = []tls.Certificate{pair}
 	}
-	return c, err
+	return c, nil
 }

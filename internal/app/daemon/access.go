@@ -15,22 +15,27 @@ type Access struct {
 	Insecure bool
 }
 
-// guard is Access, loaded. Either part may be nil.
+// A guard holds what the files of Access say. A part is nil if its files were not named.
 type guard struct {
 	rules *watched[auth.Rules]
 	tls   *watched[tls.Config]
 }
 
-func (a Access) load() (g guard, err error) {
+func (a Access) load() (guard, error) {
+	var g guard
 	if a.Users != "" {
 		g.rules = &watched[auth.Rules]{what: "users", paths: []string{a.Users}, load: func() (*auth.Rules, error) { return auth.Load(a.Users) }}
-		_, err = g.rules.refresh()
+		if _, err := g.rules.refresh(); err != nil {
+			return guard{}, err
+		}
 	}
-	if a.Cert != "" && err == nil {
+	if a.Cert != "" {
 		g.tls = &watched[tls.Config]{what: "certificates", paths: []string{a.Cert, a.Key, a.ClientCA}, load: a.loadTLS}
-		_, err = g.tls.refresh()
+		if _, err := g.tls.refresh(); err != nil {
+			return guard{}, err
+		}
 	}
-	return g, err
+	return g, nil
 }
 
 func (a Access) loadTLS() (*tls.Config, error) {

@@ -24,34 +24,50 @@ type watched[T auth.Rules | tls.Config] struct {
 	current atomic.Pointer[T]
 }
 
+// refresh loads the value again if any of its files has changed. After an error, the
+// last good value stays.
 func (w *watched[T]) refresh() (changed bool, err error) {
 	now := make([]os.FileInfo, len(w.paths))
 	for i, path := range w.paths {
 		now[i], _ = os.Stat(path) // load says what is wrong
 	}
-	if slices.EqualFunc(w.seen, now, func(a, b os.FileInfo) bool {
-		return a == nil && b == nil || os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
-	}) {
+	if slices.EqualFunc(w.seen, now, unchanged) {
 		return false, nil
 	}
 	w.seen = now
 	value, err := w.load()
-	if err == nil {
-		w.current.Store(value)
+	if err != nil {
+		return true, err
 	}
-	return true, err
+	w.current.Store(value)
+	return true, nil
 }
 
+// unchanged compares two looks at a file. Either is nil if the file was missing.
+func unchanged(a, b os.FileInfo) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
+}
+
+// follow refreshes the value until ctx ends. A nil value has nothing to follow.
 func (w *watched[T]) follow(ctx context.Context, log *slog.Logger) {
-	for tick := time.Tick(reloadEvery); w != nil; {
+	if w == nil {
+		return
+	}
+	tick := time.Tick(reloadEvery)
+	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
-		if changed, err := w.refresh(); err != nil {
+		changed, err := w.refresh()
+		switch {
+		case err != nil:
 			log.Error("cannot reload; keeping what was there", "what", w.what, "error", err)
-		} else if changed {
+		case changed:
 			log.Info("reloaded", "what", w.what)
 		}
 	}

@@ -68,8 +68,9 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	backend.Of(store).Heap.Disable() // a daemon keeps no Go values
-	err = c.Spark.beside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
-		if c.Server.Extensions = []server.Extension{extension}; len(c.Cluster.Etcd) > 0 {
+	err = c.Spark.serveBeside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
+		c.Server.Extensions = []server.Extension{extension}
+		if len(c.Cluster.Etcd) > 0 {
 			return c.serveAsNode(ctx, l, store)
 		}
 		return c.serveAlone(ctx, l, store)
@@ -88,9 +89,11 @@ func (c *Config) announce(l net.Listener, store *blockd.Store) {
 }
 
 func (c *Config) serveAlone(ctx context.Context, l net.Listener, store *blockd.Store) error {
-	if name, node, err := cluster.NameOf(context.WithoutCancel(ctx), store); err != nil {
+	name, node, err := cluster.NameOf(context.WithoutCancel(ctx), store)
+	if err != nil {
 		return err
-	} else if name != "" {
+	}
+	if name != "" {
 		return fmt.Errorf("%s is the node %q of the cluster %q, and has no blocks of its own: give --etcd", c.Dir, node, name)
 	}
 	c.announce(l, store)

@@ -27,8 +27,8 @@ const (
 //
 // The promise covers 256 connections. Thousands need more than the limit, and
 // the collector would then run without pause to no effect. So the limit gives
-// way to what is really alive, as far as the cgroup has room beside memory, which
-// is the store's budget or zero for its default.
+// way to what is really alive, as far as the cgroup has room beside the store. The
+// argument memory is the store's budget, or zero for its default.
 func limitHeap(ctx context.Context, memory int64) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
@@ -41,7 +41,8 @@ func limitHeap(ctx context.Context, memory int64) {
 		ceiling = max(int64(limit)-cmp.Or(memory, int64(limit)/4), heapLimit/2)
 	}
 	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
-	for tick := time.Tick(time.Second); ; {
+	tick := time.Tick(time.Second)
+	for {
 		metrics.Read(inUse)
 		alive := int64(inUse[0].Value.Uint64() + inUse[1].Value.Uint64())
 		debug.SetMemoryLimit(min(max(heapLimit, alive+alive/2+heapLimit/5), ceiling))

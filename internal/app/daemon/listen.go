@@ -20,7 +20,8 @@ func (a Access) listen(flag, address string, authenticated bool, remedy string, 
 	if err != nil {
 		return nil, false, fmt.Errorf("%s: %w", flag, err)
 	}
-	if exposed = !resolved.IP.IsLoopback(); exposed && !authenticated {
+	exposed = !resolved.IP.IsLoopback()
+	if exposed && !authenticated {
 		if !a.Insecure {
 			return nil, true, fmt.Errorf("%s %s is beyond loopback, where anybody could read and delete data: give %s, or else --insecure", flag, address, remedy)
 		}

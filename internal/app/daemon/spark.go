@@ -25,7 +25,8 @@ type Spark struct {
 func (s *Spark) listen(access Access, g guard, log *slog.Logger) (err error) {
 	if s.Listen == "" {
 		return nil
-	} else if !s.Plain {
+	}
+	if !s.Plain {
 		s.Options.TLS = g.sparkTLS()
 	}
 	s.listener, _, err = access.listen("--spark-listen", s.Listen, s.Options.Secret != nil, "--spark-secret-file", log)
@@ -38,8 +39,9 @@ func (s *Spark) close() {
 	}
 }
 
-// beside runs the service and the main port's serve, until either ends.
-func (s *Spark) beside(ctx context.Context, store *blockd.Store, log *slog.Logger, serve func(context.Context, server.Extension) error) error {
+// serveBeside runs the shuffle service beside serve, which serves the main port, until
+// either fails or ctx ends.
+func (s *Spark) serveBeside(ctx context.Context, store *blockd.Store, log *slog.Logger, serve func(context.Context, server.Extension) error) error {
 	if s.listener == nil {
 		return serve(ctx, sparkExtension(nil))
 	}

@@ -50,7 +50,7 @@ func (t *transfer) planGet(ctx context.Context, store blockapi.Store, prefix str
 		}
 		name := strings.TrimPrefix(info.ID, prefix)
 		if prefix != "" && !strings.HasSuffix(prefix, "/") {
-			name = strings.TrimPrefix(name, "/") // "logs" for "logs/"
+			name = strings.TrimPrefix(name, "/") // the prefix "logs" stands for "logs/"
 		}
 		if err := checkName(name, files); err != nil {
 			t.skip(info.ID, err)

@@ -21,7 +21,8 @@ func GetFile(ctx context.Context, block *blockd.Block, name string) error {
 		if err != nil {
 			return err
 		}
-		return errors.Join(Copy(ctx, f, block), f.Close())
+		err = Copy(ctx, f, block)
+		return errors.Join(err, f.Close())
 	}
 	if target, err := filepath.EvalSymlinks(name); err == nil {
 		name = target
@@ -43,7 +44,7 @@ func replace(ctx context.Context, root *os.Root, name string, block *blockd.Bloc
 	temporary := path.Join(path.Dir(name), ".blockd-"+rand.Text())
 	f, err := root.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
-		return localError{errors.Unwrap(err)} // without a name that means nothing to the user
+		return localError{errors.Unwrap(err)} // the temporary name would mean nothing to the user
 	}
 	defer func() {
 		if err != nil {

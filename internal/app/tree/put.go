@@ -28,14 +28,16 @@ func Put(ctx context.Context, store blockapi.Store, prefix, dir string, own []st
 
 	t := &transfer{watcher: watcher}
 	err = fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && !entry.IsDir() {
-			err = t.planPut(prefix+name, name, entry)
-		} else if err == nil && isAmong(entry, own) {
+		switch {
+		case err != nil:
+			t.skip(name, err)
+		case !entry.IsDir():
+			if err := t.planPut(prefix+name, name, entry); err != nil {
+				t.skip(name, err)
+			}
+		case isAmong(entry, own):
 			t.skip(name, errOwnDir)
 			return fs.SkipDir
-		}
-		if err != nil {
-			t.skip(name, err)
 		}
 		return context.Cause(ctx)
 	})
@@ -43,7 +45,7 @@ func Put(ctx context.Context, store blockapi.Store, prefix, dir string, own []st
 		return t.summary, err
 	}
 	return t.run(ctx, func(ctx context.Context, j job, advance func(int64)) (int64, error) {
-		// O_NONBLOCK, in case a named pipe has taken the file's place since.
+		// Without O_NONBLOCK, this would hang if a named pipe had taken the file's place.
 		f, err := root.OpenFile(j.name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return 0, localError{err}
@@ -71,8 +73,9 @@ func (t *transfer) planPut(id, name string, entry fs.DirEntry) error {
 		return err
 	}
 	info, err := entry.Info()
-	if err == nil {
-		t.jobs = append(t.jobs, job{id, name, info.Size()})
+	if err != nil {
+		return err
 	}
-	return err
+	t.jobs = append(t.jobs, job{id, name, info.Size()})
+	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -26,23 +27,24 @@ func putFile(ctx context.Context, store blockapi.Store, id string, f *os.File, a
 		return 0, localError{err}
 	}
 	source := &fileReader{r: f, advance: advance, want: -1}
-	if !info.Mode().IsRegular() {
+	var head []byte
+	left := bytesLeft(f, info)
+	switch {
+	case !info.Mode().IsRegular():
 		r, w := io.Pipe()
 		defer r.Close()
-		defer context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })()
+		stop := context.AfterFunc(ctx, func() { w.CloseWithError(context.Cause(ctx)) })
+		defer stop()
 		go func() { // a read of f cannot be interrupted, so this may be left behind
 			_, err := io.Copy(w, f)
 			w.CloseWithError(err)
 		}()
 		source.r = r
-	} else if offset, err := f.Seek(0, io.SeekCurrent); err == nil && info.Size()-offset > smallFile {
-		source.want = info.Size() - offset
-		options = append(slices.Clip(options), blockd.WithSize(source.want))
-	}
-
-	// A small size is not trusted: the files of /proc and /sys lie about theirs.
-	var head []byte
-	if source.want < 0 && info.Mode().IsRegular() {
+	case left > smallFile:
+		source.want = left
+		options = append(slices.Clip(options), blockd.WithSize(left))
+	default:
+		// A small size is not trusted: the files of /proc and /sys lie about theirs.
 		if head, err = io.ReadAll(io.LimitReader(source, smallFile+1)); err != nil {
 			return 0, err
 		}
@@ -50,6 +52,7 @@ func putFile(ctx context.Context, store blockapi.Store, id string, f *os.File, a
 			return source.read, store.Put(ctx, id, head, options...)
 		}
 	}
+
 	w, err := store.Create(ctx, id, options...)
 	if err != nil {
 		return 0, err
@@ -66,6 +69,18 @@ func putFile(ctx context.Context, store blockapi.Store, id string, f *os.File, a
 		return 0, err
 	}
 	return source.read, w.Commit()
+}
+
+// bytesLeft returns how much of a regular file is still to be read, or zero if that is unknown.
+func bytesLeft(f *os.File, info fs.FileInfo) int64 {
+	if !info.Mode().IsRegular() {
+		return 0
+	}
+	offset, err := f.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return 0
+	}
+	return info.Size() - offset
 }
 
 // A fileReader reports progress, and marks its errors as the file's own.

@@ -76,7 +76,8 @@ func (n notRegular) Error() string {
 func (t *transfer) skip(name string, why error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, special := errors.AsType[notRegular](why); special || errors.Is(why, errOwnDir) || errors.Is(why, blockd.ErrExists) {
+	_, special := errors.AsType[notRegular](why)
+	if special || errors.Is(why, errOwnDir) || errors.Is(why, blockd.ErrExists) {
 		t.summary.Skipped++
 	} else {
 		t.summary.Failed++

@@ -15,9 +15,12 @@ func Snapshot(t testing.TB, to, from string) {
 	entries, err := os.ReadDir(from)
 	Must(t, err)
 	for _, entry := range entries {
-		if content, err := os.ReadFile(filepath.Join(from, entry.Name())); !errors.Is(err, os.ErrNotExist) {
-			Must(t, errors.Join(err, os.WriteFile(filepath.Join(to, entry.Name()), content, 0o600)))
+		content, err := os.ReadFile(filepath.Join(from, entry.Name()))
+		if errors.Is(err, os.ErrNotExist) {
+			continue
 		}
+		Must(t, err)
+		Must(t, os.WriteFile(filepath.Join(to, entry.Name()), content, 0o600))
 	}
 }
 

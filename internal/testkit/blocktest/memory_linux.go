@@ -18,7 +18,7 @@ func LimitMemory(t testing.TB, pid int, limit int64) {
 	go func() {
 		var most int64
 		for tick := time.Tick(2 * time.Millisecond); t.Context().Err() == nil; <-tick {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // gone at exit
+			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // the file goes when the process ends
 			if match := rssAnon.FindSubmatch(status); match != nil {
 				kib, _ := strconv.ParseInt(string(match[1]), 10, 64)
 				most = max(most, kib<<10)

@@ -99,7 +99,8 @@ func (s suite) atomicity() {
 			for i := range byte(30) {
 				err := s.store.Put(s.Context(), "a", version(4*i+worker))
 				got, readErr := s.read("a")
-				if err = errors.Join(err, readErr); err != nil || len(got) == 0 || !bytes.Equal(got, version(got[0])) {
+				err = errors.Join(err, readErr)
+				if err != nil || len(got) == 0 || !bytes.Equal(got, version(got[0])) {
 					s.Errorf("read %d bytes that are no whole version: %v", len(got), err)
 					return
 				}

@@ -102,7 +102,8 @@ func (d *Daemon) Wait() int {
 // Stop sends SIGTERM, and fails the test unless the daemon then exits with 0.
 func (d *Daemon) Stop() {
 	d.t.Helper()
-	if d.end(syscall.SIGTERM); !d.cmd.ProcessState.Success() {
+	d.end(syscall.SIGTERM)
+	if !d.cmd.ProcessState.Success() {
 		d.t.Fatalf("after SIGTERM: %v", d.cmd.ProcessState)
 	}
 }

@@ -43,7 +43,8 @@ func cgroupParent(t testing.TB) (dir string, v1 bool) {
 	blocktest.Must(t, err)
 	var unified string
 	for line := range strings.Lines(string(groups)) {
-		switch fields := strings.SplitN(strings.TrimSpace(line), ":", 3); {
+		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
+		switch {
 		case slices.Contains(strings.Split(fields[1], ","), "memory"):
 			return filepath.Join(mount, "memory", fields[2]), true
 		case fields[1] == "":

@@ -48,7 +48,11 @@ func Start(t testing.TB, target string) *Relay {
 	r.Aim(target)
 	var accepting, copying sync.WaitGroup
 	accepting.Go(func() {
-		for near, err := l.Accept(); err == nil; near, err = l.Accept() {
+		for {
+			near, err := l.Accept()
+			if err != nil {
+				return
+			}
 			far, err := net.Dial("tcp", *r.target.Load())
 			if err != nil {
 				near.Close()
@@ -72,13 +76,14 @@ func Start(t testing.TB, target string) *Relay {
 // Aim sets the target of new connections.
 func (r *Relay) Aim(target string) { r.target.Store(&target) }
 
-// Meddle has each read shown to decide, concurrently, which may also change the bytes.
+// Meddle shows the bytes of each read to decide, which may also change them. It is
+// called concurrently.
 func (r *Relay) Meddle(decide func(Way, []byte) Fate) { r.meddler.Store(&decide) }
 
 // Hold keeps all bytes back, as a partition does, or lets them go on.
 func (r *Relay) Hold(held bool) { r.held.Store(held) }
 
-// Bytes returns how many have been passed on.
+// Bytes returns how many bytes have been passed on in one direction.
 func (r *Relay) Bytes(way Way) int64 { return r.bytes[way].Load() }
 
 // Cut breaks the connections that are open.
@@ -93,7 +98,8 @@ func (r *Relay) copy(way Way, to, from net.Conn) {
 	defer r.conns.Delete(from)
 	defer from.Close()
 	defer to.Close()
-	for buf := make([]byte, 64<<10); ; {
+	buf := make([]byte, 64<<10)
+	for {
 		n, err := from.Read(buf)
 		for r.held.Load() {
 			time.Sleep(5 * time.Millisecond)
@@ -105,11 +111,13 @@ func (r *Relay) copy(way Way, to, from net.Conn) {
 		if decide := r.meddler.Load(); decide != nil && *decide != nil {
 			fate = (*decide)(way, buf[:n])
 		}
-		if time.Sleep(fate.Delay); fate.Cut {
+		time.Sleep(fate.Delay)
+		if fate.Cut {
 			n = fate.Keep
 		}
 		r.bytes[way].Add(int64(n))
-		if _, err := to.Write(buf[:n]); err != nil || fate.Cut {
+		_, err = to.Write(buf[:n])
+		if err != nil || fate.Cut {
 			return
 		}
 	}

@@ -101,9 +101,10 @@ func (c *Client) read(n int) ([]byte, error) {
 // Receive reads a reply. If that is an error reply, the error is a Failure.
 func (c *Client) Receive() (r Reply, err error) {
 	b, err := c.read(8)
-	if err == nil {
-		b, err = c.read(int(binary.BigEndian.Uint64(b)) - 8)
+	if err != nil {
+		return r, err
 	}
+	b, err = c.read(int(binary.BigEndian.Uint64(b)) - 8)
 	if err != nil {
 		return r, err
 	}
@@ -114,7 +115,8 @@ func (c *Client) Receive() (r Reply, err error) {
 		b = b[size:]
 		return n
 	}
-	switch r.Type = byte(number(1)); r.Type {
+	r.Type = byte(number(1))
+	switch r.Type {
 	case ChunkSuccess, ChunkFailure:
 		r.ID, r.Chunk = number(8), int(number(4))
 	case RPCResponse, RPCFailure:
@@ -126,19 +128,23 @@ func (c *Client) Receive() (r Reply, err error) {
 	default:
 		return r, fmt.Errorf("a reply has type %d", r.Type)
 	}
-	switch {
-	case r.Type == ChunkSuccess:
+	switch r.Type {
+	case ChunkSuccess:
 		r.Data = b
-	case r.Type == StreamResponse:
+		return r, nil
+	case StreamResponse:
 		r.Data, err = c.read(int(number(8)))
-	case int(number(4)) != len(b):
-		err = fmt.Errorf("a reply of type %d has the wrong length inside", r.Type)
-	case r.Type == RPCResponse:
-		r.Data = b
-	default:
-		err = Failure(b)
+		return r, err
 	}
-	return r, err
+	length := int(number(4))
+	if length != len(b) {
+		return r, fmt.Errorf("a reply of type %d has the wrong length inside", r.Type)
+	}
+	if r.Type != RPCResponse {
+		return r, Failure(b)
+	}
+	r.Data = b
+	return r, nil
 }
 
 // Call sends an RPC, and returns the body of its reply.
@@ -163,8 +169,11 @@ type Stream struct {
 // Open sends an OpenBlocks or a FetchShuffleBlocks.
 func (c *Client) Open(message []byte) (Stream, error) {
 	handle, err := c.Call(message)
-	if err != nil || len(handle) != 13 || handle[0] != 3 {
-		return Stream{}, cmp.Or(err, fmt.Errorf("%x is no stream handle", handle))
+	if err != nil {
+		return Stream{}, err
+	}
+	if len(handle) != 13 || handle[0] != 3 {
+		return Stream{}, fmt.Errorf("%x is no stream handle", handle)
 	}
 	return Stream{int64(binary.BigEndian.Uint64(handle[1:])), int(binary.BigEndian.Uint32(handle[9:]))}, nil
 }

@@ -37,10 +37,13 @@ func (c *Client) SASL(app, secret, qop string) error {
 	proof, err := c.Call(Encode(byte(0xEA), app, fmt.Sprintf(
 		`charset=utf-8,username=%q,realm="default",nonce=%q,nc=00000001,cnonce=%q,digest-uri="null/default",response=%x,qop=%s`,
 		user, nonce, cnonce, digest("AUTHENTICATE"), qop)))
-	if err == nil && string(proof) != fmt.Sprintf("rspauth=%x", digest("")) {
+	if err != nil {
+		return err
+	}
+	if string(proof) != fmt.Sprintf("rspauth=%x", digest("")) {
 		return fmt.Errorf("the service's proof %q is wrong", proof)
 	}
-	return err
+	return nil
 }
 
 func must[T any](v T, err error) T {
