@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -31,6 +32,15 @@ func (f *fixture) wantApps(want string) {
 
 func sweepOften(s *setup) { s.sweep = 5 * time.Millisecond }
 
+// awaitSweep returns when a sweep has been through every application. It registers
+// one more, which comes last and has no directory, and waits for that to be forgotten.
+func (f *fixture) awaitSweep(root string) {
+	f.t.Helper()
+	last := sparktest.Executor{App: "~last", ID: "1", Dirs: []string{filepath.Join(root, "missing")}}
+	wantReply(f.t, f.dial(), last.Register())
+	blocktest.Eventually(f.t, "a sweep has run", func() bool { return !slices.Contains(f.registry.appIDs(), last.App) })
+}
+
 func TestRegistrationsLastAndAreHidden(t *testing.T) {
 	f := start(t)
 	odd := strings.Repeat("/\n é", 51)
@@ -43,9 +53,10 @@ func TestRegistrationsLastAndAreHidden(t *testing.T) {
 		t.Errorf("the store has %d blocks, and %d bytes unsaved", s.Blocks, s.Unsaved)
 	}
 
-	f = f.restart(sweepOften, func(s *setup) { s.Dirs = []string{t.TempDir()} })
+	otherRoot := t.TempDir()
+	f = f.restart(sweepOften, func(s *setup) { s.Dirs = []string{otherRoot} })
 	wantFailure(t, errorOf(f.dial().Blocks(strange.Open("rdd_2_0"), toMemory)), "not under the directories")
-	time.Sleep(30 * time.Millisecond) // for sweeps, which must leave them alone
+	f.awaitSweep(otherRoot) // which must leave them alone
 
 	f = f.restart()
 	wantReply(t, f.dial(), replacing.GetDirs(), byte(11), []string{"1"}, []int{2}, replacing.Dirs)
@@ -147,7 +158,7 @@ func TestIdleApplicationsAreRemoved(t *testing.T) {
 	f.wantApps("asks:1:5:82 writes:1:6:82")
 
 	f = f.restart(sweepOften)
-	time.Sleep(30 * time.Millisecond) // for sweeps, which remove nothing by default
+	f.awaitSweep(f.root) // which removes nothing by default
 	f.wantApps("asks:1:5:82 writes:1:6:82")
 
 	f = f.restart(sweepOften, func(s *setup) { s.RemoveIdle = time.Millisecond })
