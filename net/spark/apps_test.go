@@ -83,7 +83,8 @@ func TestRacingRegistrationsAgreeWithTheStore(t *testing.T) {
 	must(t, err)
 	cost := f.registry.cost
 	f = f.restart()
-	if wantReply(t, f.dial(), ask, dirs); f.registry.cost != cost {
+	wantReply(t, f.dial(), ask, dirs)
+	if f.registry.cost != cost {
 		t.Errorf("the registry cost %d, and %d when loaded", cost, f.registry.cost)
 	}
 }

@@ -2,6 +2,7 @@ package spark
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/http"
@@ -87,6 +88,62 @@ func TestReadersThatStall(t *testing.T) {
 				}
 				return s.Dropped == clients && s.Streams == 0
 			})
+		})
+	}
+}
+
+// A slowReader takes 64 KiB every 100 ms for a while. Within the stall timeout of a
+// second, that frees too little of a full socket for the kernel to wake the sender.
+type slowReader struct {
+	net.Conn
+	until time.Time
+	taken int // since the last pause
+}
+
+func (r *slowReader) Read(p []byte) (int, error) {
+	const step = 64 << 10
+	if r.taken == step {
+		r.taken = 0
+		if time.Now().Before(r.until) {
+			time.Sleep(100 * time.Millisecond)
+		}
+	}
+	n, err := r.Conn.Read(p[:min(len(p), step-r.taken)])
+	r.taken += n
+	return n, err
+}
+
+func TestASlowButLiveReaderIsServed(t *testing.T) {
+	serverTLS, clientTLS := tlsConfigs()
+	for name, mode := range map[string]struct {
+		blockSize int
+		tls       bool
+	}{"by sendfile": {mebibyte, false}, "copied": {sendfileFrom - 1, false}, "under TLS": {mebibyte, true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := start(t, func(s *setup) {
+				s.stall = time.Second
+				if mode.tls {
+					s.TLS = serverTLS
+				}
+			})
+			e := f.unregistered("app", "1")
+			must(t, e.WriteMap(1, 0, make([]byte, mode.blockSize)))
+			socket := f.dial().Conn.(*net.TCPConn)
+			must(t, socket.SetReadBuffer(128<<10))
+			var link net.Conn = &slowReader{Conn: socket, until: time.Now().Add(3 * time.Second)}
+			if mode.tls {
+				link = tls.Client(link, clientTLS)
+			}
+			c := sparktest.NewClient(link)
+			wantReply(t, c, e.Register())
+
+			blocks, received := 16*mebibyte/mode.blockSize, 0
+			fetch := e.Fetch(1, []int64{0}, [][]int{make([]int, blocks)}, false)
+			err := c.Fetch(fetch, toMemory, func(_ int, data []byte) { received += len(data) })
+			if err != nil || received != blocks*mode.blockSize {
+				t.Errorf("got %d bytes of %d, and the error %v", received, blocks*mode.blockSize, err)
+			}
 		})
 	}
 }

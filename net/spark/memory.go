@@ -3,11 +3,11 @@ package spark
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 const (
@@ -25,8 +25,14 @@ type memory struct {
 	task                       *blockd.Task
 	indexes, buffers, requests quota
 
-	mu    sync.Mutex
-	spare []*lease // buffers that no connection is using
+	mu    lockorder.Mutex
+	spare []*outputBuffer // those that no connection is using
+}
+
+// An outputBuffer goes from one connection to the next until a sweep frees it.
+type outputBuffer struct {
+	lease    *lease
+	giveBack func() // made once, so that a loan allocates nothing
 }
 
 func newMemory(store *blockd.Store) *memory {
@@ -42,32 +48,46 @@ func (m *memory) used() int64 {
 	return m.indexes.used.Load() + m.buffers.used.Load() + m.requests.used.Load()
 }
 
-// borrow returns a buffer, or nil if there is none to be had.
-func (m *memory) borrow() (buffer *lease) {
+// lendBuffer is the scratch.Budget of the connections' outputs.
+func (m *memory) lendBuffer() (bytes []byte, giveBack func()) {
+	if buffer := m.takeSpare(); buffer != nil {
+		return buffer.lease.Bytes(), buffer.giveBack
+	}
+	l, err := m.buffers.try(bufferSize)
+	if err != nil {
+		return nil, nil
+	}
+	buffer := &outputBuffer{lease: l}
+	buffer.giveBack = func() { m.addSpare(buffer) }
+	return l.Bytes(), buffer.giveBack
+}
+
+func (m *memory) takeSpare() *outputBuffer {
 	m.mu.Lock()
-	if last := len(m.spare) - 1; last >= 0 {
-		buffer, m.spare = m.spare[last], m.spare[:last]
+	defer m.mu.Unlock()
+	last := len(m.spare) - 1
+	if last < 0 {
+		return nil
 	}
-	m.mu.Unlock()
-	if buffer == nil {
-		buffer, _ = m.buffers.try(bufferSize)
-	}
+	buffer := m.spare[last]
+	m.spare = m.spare[:last]
 	return buffer
 }
 
-func (m *memory) giveBack(buffer *lease) {
+func (m *memory) addSpare(buffer *outputBuffer) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.spare = append(m.spare, buffer)
 }
 
+// trim frees the spare buffers.
 func (m *memory) trim() {
 	m.mu.Lock()
 	spare := m.spare
 	m.spare = nil
 	m.mu.Unlock()
 	for _, buffer := range spare {
-		buffer.Free()
+		buffer.lease.Free()
 	}
 }
 
@@ -99,7 +119,8 @@ func (l *lease) Free() {
 }
 
 func (q *quota) alloc(ctx context.Context, n int) (*lease, error) {
-	if used := q.used.Add(int64(n)); used > q.limit {
+	used := q.used.Add(int64(n))
+	if used > q.limit {
 		q.used.Add(-int64(n))
 		return nil, fmt.Errorf("%w: need %d bytes, with %d of %d in use; raise the memory limit",
 			blockd.ErrNoMemory, n, used-int64(n), q.limit)

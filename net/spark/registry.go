@@ -9,13 +9,13 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/keylock"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 	"github.com/blockd/blockd/net/spark/internal/protocol"
@@ -66,7 +66,7 @@ type registry struct {
 	// together. Those of others go on meanwhile, and share its sync.
 	changing keylock.Set
 
-	mu        sync.RWMutex // never held across I/O
+	mu        lockorder.RWMutex // never held across I/O
 	apps      map[string]*app
 	executors int
 	cost      int // of the executors, and of those that are being added
@@ -77,7 +77,10 @@ func (r *registry) newExecutor(rec record) (*executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &executor{protocol.ExecutorDirs{ID: rec.Executor, Dirs: rec.Dirs}, rec.App, layout, time.Now(), 512}
+	e := &executor{
+		ExecutorDirs: protocol.ExecutorDirs{ID: rec.Executor, Dirs: rec.Dirs},
+		app:          rec.App, layout: layout, since: time.Now(), cost: 512,
+	}
 	for _, text := range append([]string{rec.App, rec.Executor}, rec.Dirs...) {
 		if text == "" || !utf8.ValidString(text) {
 			return nil, refusef("%q is empty or not UTF-8", text)
@@ -128,8 +131,9 @@ func (r *registry) add(ctx context.Context, rec record) error {
 		return err
 	}
 	id := recordID(e.app, e.ID)
-	defer r.changing.Lock(id)()
-	if !r.charge(e.cost) {
+	unlock := r.lockExecutor(id)
+	defer unlock()
+	if fits := r.charge(e.cost); !fits {
 		return fmt.Errorf("registrations have filled their %d bytes: remove applications that have ended", r.limit)
 	}
 	if err := r.store.Put(backend.Inside(ctx), id, encoded, blockd.Durable()); err != nil {
@@ -140,13 +144,26 @@ func (r *registry) add(ctx context.Context, rec record) error {
 	return nil
 }
 
+// lockExecutor waits for the sole right to change the record with that id.
+func (r *registry) lockExecutor(id string) (unlock func()) {
+	lockorder.MayWait(lockorder.SparkExecutor)
+	unlockKey := r.changing.Lock(id)
+	lockorder.Acquired(lockorder.SparkExecutor)
+	return func() {
+		lockorder.Released(lockorder.SparkExecutor)
+		unlockKey()
+	}
+}
+
+// charge adds to the registry's cost, unless that would exceed its limit.
 func (r *registry) charge(cost int) (fits bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if fits = cost < 0 || r.cost+cost <= r.limit; fits {
-		r.cost += cost
+	if cost >= 0 && r.cost+cost > r.limit {
+		return false
 	}
-	return fits
+	r.cost += cost
+	return true
 }
 
 // publish takes an executor that has been charged for.
@@ -170,7 +187,8 @@ func (r *registry) publish(e *executor) {
 // forget removes e, unless its executor has registered again.
 func (r *registry) forget(ctx context.Context, e *executor) error {
 	id := recordID(e.app, e.ID)
-	defer r.changing.Lock(id)()
+	unlock := r.lockExecutor(id)
+	defer unlock()
 	r.mu.RLock()
 	a := r.apps[e.app]
 	current := a != nil && a.executors[e.ID] == e
@@ -185,7 +203,8 @@ func (r *registry) forget(ctx context.Context, e *executor) error {
 	defer r.mu.Unlock()
 	r.executors--
 	r.cost -= e.cost
-	if delete(a.executors, e.ID); len(a.executors) == 0 {
+	delete(a.executors, e.ID)
+	if len(a.executors) == 0 {
 		delete(r.apps, e.app)
 	}
 	return nil

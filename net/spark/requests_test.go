@@ -46,7 +46,8 @@ func TestALastingFaultFailsOnlyItsChunk(t *testing.T) {
 			"rdd_2_1: no such file":             "rdd_2_1",
 		} {
 			got, err := c.Blocks(e.Open("shuffle_0_5_0", name, "shuffle_0_6_0"), kind)
-			if wantFailure(t, err, text); !slices.Equal(got, []string{"aaa", "", "x"}) {
+			wantFailure(t, err, text)
+			if !slices.Equal(got, []string{"aaa", "", "x"}) {
 				t.Errorf("around %s: %q", name, got)
 			}
 		}
@@ -137,7 +138,8 @@ func TestPushMergeIsRefused(t *testing.T) {
 		sparktest.Frame(sparktest.RPCRequest, int64(3), string(sparktest.Encode(byte(13), "app", -1, 1, 0))))))
 	for id := range int64(3) {
 		r, err := c.Receive()
-		if wantFailure(t, err, "only on YARN"); r.ID != id+1 {
+		wantFailure(t, err, "only on YARN")
+		if r.ID != id+1 {
 			t.Fatalf("reply %d is to request %d", id+1, r.ID)
 		}
 	}
@@ -195,7 +197,7 @@ func TestABlockTooLargeForAFrame(t *testing.T) {
 func checkRandomFetches(t *testing.T, e sparktest.Executor, c *sparktest.Client) {
 	random := rand.New(rand.NewPCG(1, 2))
 	var blocks [][]byte
-	for _, size := range []int{1, ownSize - 21, sendfileFrom, bufferSize - 21, 700_000} {
+	for _, size := range []int{1, heapBufferSize - 21, sendfileFrom, bufferSize - 21, 700_000} {
 		for extra := -1; extra <= 1; extra++ {
 			blocks = append(blocks, blocktest.Data(random.Uint64(), size+extra))
 		}

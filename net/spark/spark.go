@@ -34,6 +34,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
@@ -108,7 +109,7 @@ type Service struct {
 	// across a restart.
 	lastStream atomic.Int64
 
-	mu    sync.Mutex
+	mu    lockorder.Mutex
 	conns map[*conn]struct{}
 }
 
@@ -161,7 +162,7 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 // store, and returns: with nil if ctx was the cause. It may be called once.
 func (s *Service) Serve(ctx context.Context, l net.Listener) (err error) {
 	defer l.Close()
-	if s.served.Swap(true) {
+	if already := s.served.Swap(true); already {
 		return fmt.Errorf("shuffle service: %w", blockd.ErrClosed)
 	}
 	defer func() { err = errors.Join(err, s.memory.close()) }()
@@ -177,7 +178,8 @@ func (s *Service) Serve(ctx context.Context, l net.Listener) (err error) {
 	for {
 		socket, err := l.Accept()
 		if err == nil {
-			running.Go(s.admit(ctx, socket).serve)
+			c := s.admit(ctx, socket)
+			running.Go(c.serve)
 			continue
 		}
 		if ctx.Err() != nil {

@@ -1,6 +1,8 @@
 package localdirs
 
-import "sync"
+import (
+	"github.com/blockd/blockd/internal/lockorder"
+)
 
 // descriptors is the cache of open data files. It holds one reference to each,
 // and each reader another; the last to let go closes the file. That happens
@@ -11,7 +13,7 @@ import "sync"
 type descriptors struct {
 	limit int
 
-	mu    sync.Mutex
+	mu    lockorder.Mutex
 	files map[string]*file
 }
 
@@ -34,15 +36,17 @@ func (d *descriptors) get(p place) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.refs = 2
-	d.release(d.insert(f))
+	f.refs = 2 // the cache's and the caller's
+	displaced := d.insert(f)
+	d.release(displaced)
 	return f, nil
 }
 
 func (d *descriptors) insert(f *file) (displaced *file) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if displaced = d.files[f.path]; displaced == nil && len(d.files) >= d.limit {
+	displaced = d.files[f.path]
+	if displaced == nil && len(d.files) >= d.limit {
 		for _, displaced = range d.files {
 			delete(d.files, displaced.path)
 			break
@@ -52,7 +56,7 @@ func (d *descriptors) insert(f *file) (displaced *file) {
 	return displaced
 }
 
-// release takes nil too.
+// release drops a reference to f, which may be nil.
 func (d *descriptors) release(f *file) {
 	if f == nil {
 		return

@@ -3,11 +3,16 @@ package localdirs
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"hash/maphash"
 	"io"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // diskThreads is how many reads may be at the disks at once.
@@ -33,7 +38,7 @@ type Options struct {
 
 // Files reads and deletes files. It is safe for concurrent use.
 type Files struct {
-	gate        chan struct{}
+	gate        wake.Turn
 	beforeRead  func()
 	indexes     indexes
 	descriptors descriptors
@@ -41,13 +46,17 @@ type Files struct {
 
 // New returns Files with empty caches.
 func New(options Options) *Files {
+	shards := make([]shard, max(1, options.IndexBytes/shardSize))
+	for i := range shards {
+		shards[i].mu.SetRank(lockorder.SparkIndex)
+	}
 	return &Files{
-		gate:       make(chan struct{}, diskThreads),
+		gate:       wake.NewSharedTurn(lockorder.SparkFiles, diskThreads),
 		beforeRead: options.BeforeRead,
 		indexes: indexes{
 			alloc:  options.Alloc,
 			seeds:  [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-			shards: make([]shard, max(1, options.IndexBytes/shardSize)),
+			shards: shards,
 		},
 		descriptors: descriptors{limit: options.Descriptors, files: map[string]*file{}},
 	}
@@ -72,14 +81,8 @@ func (f *Files) Stats() (indexHits, indexMisses, descriptors int64) {
 }
 
 func (f *Files) enter(ctx context.Context) error {
-	select {
-	case f.gate <- struct{}{}: // costs a fraction of a select that can wait
-	default:
-		select {
-		case f.gate <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
+	if err := f.gate.Take(ctx); err != nil {
+		return err
 	}
 	if f.beforeRead != nil {
 		f.beforeRead()
@@ -87,7 +90,7 @@ func (f *Files) enter(ctx context.Context) error {
 	return nil
 }
 
-func (f *Files) leave() { <-f.gate }
+func (f *Files) leave() { f.gate.Give() }
 
 // A Span is a block's part of an open file. It must be closed.
 type Span struct {
@@ -163,9 +166,32 @@ func (s Span) Read(ctx context.Context, p []byte, off int64) error {
 	return s.file.readAt(p, s.start+off)
 }
 
-// Send passes bytes from offset off on to a socket that does not block, and
-// returns how many it took. A full socket is EAGAIN.
-func (s Span) Send(ctx context.Context, socket uintptr, off int64) (int64, error) {
+// Send passes the span from offset off on to a socket, by sendfile, and returns how
+// many bytes that took before any error.
+func (s Span) Send(ctx context.Context, to syscall.Conn, off int64) (sent int64, err error) {
+	raw, err := to.SyscallConn()
+	if err != nil {
+		return 0, err
+	}
+	waitErr := raw.Write(func(socket uintptr) (done bool) {
+		for off+sent < s.Size {
+			n, sendErr := s.sendSome(ctx, socket, off+sent)
+			sent += n
+			if errors.Is(sendErr, unix.EAGAIN) {
+				return false
+			}
+			if sendErr != nil && !errors.Is(sendErr, unix.EINTR) {
+				err = sendErr
+				return true
+			}
+		}
+		return true
+	})
+	return sent, errors.Join(waitErr, err)
+}
+
+// sendSome is one call of sendfile. A full socket is EAGAIN.
+func (s Span) sendSome(ctx context.Context, socket uintptr, off int64) (int64, error) {
 	if err := s.files.enter(ctx); err != nil {
 		return 0, err
 	}

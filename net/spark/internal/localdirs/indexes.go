@@ -4,9 +4,10 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/rand/v2"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // An index file is an int64 offset for each reducer, and one for the end. The
@@ -42,14 +43,14 @@ type indexes struct {
 	hits, misses atomic.Int64
 	last         atomic.Int64 // the number of the last shard in use
 
-	growth     sync.Mutex
+	growth     lockorder.Mutex
 	evictions  int64 // since the size was last judged
 	hitsBefore int64 // hits at that time
 }
 
 // A shard gets its memory with its first page, and gives it back when idle.
 type shard struct {
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	memory Memory
 	used   bool // since the last trim
 }
@@ -87,7 +88,8 @@ func (s *shard) way(set, way int) []byte {
 func (x *indexes) bounds(p place, from, to int64) (start, end int64, err error) {
 	if v := p.current(); inRange(v, from, to) {
 		start, hasStart := x.lookup(p.path, v, from)
-		if end, hasEnd := x.lookup(p.path, v, to); hasStart && hasEnd {
+		end, hasEnd := x.lookup(p.path, v, to)
+		if hasStart && hasEnd {
 			x.hits.Add(1)
 			return start, end, nil
 		}
@@ -134,28 +136,38 @@ func (x *indexes) lookup(path string, v version, i int64) (offset int64, ok bool
 func (x *indexes) load(f *file, number int64, page []byte) error {
 	settled := time.Since(time.Unix(0, f.version.changed)) >= settleTime
 	off := number * int64(len(page))
-	if err := f.readAt(page[:min(int64(len(page)), f.version.size-off)], off); err != nil || !settled {
+	if err := f.readAt(page[:min(int64(len(page)), f.version.size-off)], off); err != nil {
 		return err
 	}
-	s, set, k := x.find(pageID{f.path, f.version, number})
+	if settled {
+		x.insert(pageID{f.path, f.version, number}, page)
+	}
+	return nil
+}
+
+func (x *indexes) insert(id pageID, page []byte) {
+	s, set, k := x.find(id)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.memory == nil {
-		if memory, err := x.alloc(shardSize); err == nil {
-			clear(memory.Bytes())
-			s.memory = memory
+		memory, err := x.alloc(shardSize)
+		if err != nil {
+			return
 		}
+		clear(memory.Bytes())
+		s.memory = memory
 	}
-	if s.memory != nil && s.slot(set, k) == nil {
-		slot := s.slot(set, key{})
-		if slot == nil {
-			slot = s.way(set, rand.IntN(ways))
-			x.evicted()
-		}
-		copy(slot[copy(slot, k[:]):], page)
-		s.used = true
+	if s.slot(set, k) != nil {
+		return
 	}
-	return nil
+	slot := s.slot(set, key{})
+	if slot == nil {
+		slot = s.way(set, rand.IntN(ways))
+		x.evicted()
+	}
+	copy(slot, k[:])
+	copy(slot[keySize:], page)
+	s.used = true
 }
 
 // evicted judges the table's size each time that its slots have turned over once.
@@ -163,7 +175,8 @@ func (x *indexes) evicted() {
 	x.growth.Lock()
 	defer x.growth.Unlock()
 	shards := x.last.Load() + 1
-	if x.evictions++; x.evictions < shards*shardSets*ways {
+	x.evictions++
+	if x.evictions < shards*shardSets*ways {
 		return
 	}
 	hits := x.hits.Load()
@@ -184,7 +197,8 @@ func (x *indexes) trim() {
 			s.memory.Free()
 			s.memory = nil
 		}
-		idle, s.used = idle && !s.used, false
+		idle = idle && !s.used
+		s.used = false
 		s.mu.Unlock()
 	}
 	if idle {

@@ -42,7 +42,8 @@ func NewRoots(paths []string) (Roots, error) {
 		info, err := os.Stat(path)
 		if err != nil {
 			return nil, err
-		} else if !info.IsDir() {
+		}
+		if !info.IsDir() {
 			return nil, fmt.Errorf("%s is not a directory", path)
 		}
 		named, err := filepath.Abs(path)
@@ -111,7 +112,11 @@ func (l *Layout) Check() error {
 // missing as well may be on a disk that will come back.
 func (l *Layout) Gone() bool {
 	for _, dir := range l.dirs {
-		if !errors.Is(dir.probe(), fs.ErrNotExist) || (place{dir.path[:dir.root], dir.root}).probe() != nil {
+		if err := dir.probe(); !errors.Is(err, fs.ErrNotExist) {
+			return false
+		}
+		root := place{dir.path[:dir.root], dir.root}
+		if err := root.probe(); err != nil {
 			return false
 		}
 	}

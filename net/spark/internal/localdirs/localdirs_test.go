@@ -57,7 +57,8 @@ func newFixtureWith(t *testing.T, indexBytes int64) *fixture {
 		return heapMemory{[]byte(strings.Repeat("x", n)), &f.held}, nil
 	}})
 	t.Cleanup(func() {
-		if f.Close(); f.held.Load() != 0 {
+		f.Close()
+		if f.held.Load() != 0 {
 			t.Errorf("%d bytes are still held", f.held.Load())
 		}
 	})
@@ -266,7 +267,8 @@ func TestGone(t *testing.T) {
 		{func() error { return os.RemoveAll(f.root + "/app") }, true},
 		{func() error { return os.Remove(f.root) }, false},
 	} {
-		if must(t, step.err()); f.layout.Gone() != step.gone {
+		must(t, step.err())
+		if f.layout.Gone() != step.gone {
 			t.Fatalf("want gone to be %t", step.gone)
 		}
 	}

@@ -40,7 +40,8 @@ func (p place) open() (fd int, err error) {
 
 func openAt(dir int, name string, flags int) (int, error) {
 	for {
-		if fd, err := unix.Openat(dir, name, flags|unix.O_RDONLY|unix.O_CLOEXEC, 0); !errors.Is(err, unix.EINTR) {
+		fd, err := unix.Openat(dir, name, flags|unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if !errors.Is(err, unix.EINTR) {
 			return fd, err
 		}
 	}
@@ -77,7 +78,7 @@ func versionOf(st *unix.Stat_t) version {
 // the way, so it is good only for comparing with a file that open has let pass.
 func (p place) current() version {
 	var st unix.Stat_t
-	if unix.Lstat(p.path, &st) != nil {
+	if err := unix.Lstat(p.path, &st); err != nil {
 		return version{}
 	}
 	return versionOf(&st)
@@ -99,7 +100,8 @@ func (p place) openFile() (*file, error) {
 		return nil, err
 	}
 	var st unix.Stat_t
-	switch err = unix.Fstat(fd, &st); {
+	err = unix.Fstat(fd, &st)
+	switch {
 	case err != nil:
 		err = &fs.PathError{Op: "stat", Path: p.path, Err: err}
 	case !isRegular(&st):
@@ -116,14 +118,16 @@ func (p place) openFile() (*file, error) {
 func (f *file) readAt(p []byte, off int64) error {
 	for len(p) > 0 {
 		n, err := unix.Pread(f.fd, p, off)
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
 		if n == 0 && err == nil {
 			err = io.ErrUnexpectedEOF
 		}
-		if err == nil {
-			p, off = p[n:], off+int64(n)
-		} else if !errors.Is(err, unix.EINTR) {
+		if err != nil {
 			return &fs.PathError{Op: "read", Path: f.path, Err: err}
 		}
+		p, off = p[n:], off+int64(n)
 	}
 	return nil
 }

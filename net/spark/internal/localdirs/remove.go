@@ -89,7 +89,8 @@ func (p place) list(ctx context.Context, fn func(dir int, name string) error) er
 	fd, err := p.open()
 	if _, refused := errors.AsType[refusal](err); refused {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return unlessMissing(err)
 	}
 	dir := os.NewFile(uintptr(fd), p.path)
@@ -98,7 +99,8 @@ func (p place) list(ctx context.Context, fn func(dir int, name string) error) er
 		names, err := dir.Readdirnames(256)
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return unlessMissing(err)
 		}
 		for _, name := range names {
@@ -113,16 +115,18 @@ func (p place) list(ctx context.Context, fn func(dir int, name string) error) er
 // visit adds a regular file of the open directory to u, and may delete it.
 func (f *Files) visit(u *Usage, fd int, dir place, name string, remove bool) error {
 	var st unix.Stat_t
-	op, err := "stat", unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW)
-	if err == nil && !isRegular(&st) {
+	if err := unix.Fstatat(fd, name, &st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		return unlessMissing(&fs.PathError{Op: "stat", Path: dir.path + name, Err: err})
+	}
+	if !isRegular(&st) {
 		return nil
 	}
-	if err == nil && remove {
-		op, err = "remove", unix.Unlinkat(fd, name, 0)
+	if remove {
+		err := unix.Unlinkat(fd, name, 0)
 		f.descriptors.drop(dir.path + name)
-	}
-	if err != nil {
-		return unlessMissing(&fs.PathError{Op: op, Path: dir.path + name, Err: err})
+		if err != nil {
+			return unlessMissing(&fs.PathError{Op: "remove", Path: dir.path + name, Err: err})
+		}
 	}
 	u.Files++
 	u.Bytes += st.Size

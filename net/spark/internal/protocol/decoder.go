@@ -118,8 +118,12 @@ func (d *Decoder) strings(most, limit int) Strings {
 // All yields the strings in order.
 func (s Strings) All() iter.Seq[[]byte] {
 	return func(yield func([]byte) bool) {
-		for d := NewDecoder(s.encoded); len(d.rest) > 0 && yield(d.take(d.count(1))); {
-			continue
+		d := NewDecoder(s.encoded)
+		for len(d.rest) > 0 {
+			item := d.take(d.count(1))
+			if !yield(item) {
+				return
+			}
 		}
 	}
 }

@@ -72,8 +72,9 @@ func (d *Decoder) fetchShuffleBlocks() *Fetch {
 		f.Chunks += int32(n)
 		pairs = pairs && n == 2
 	}
-	if d.Byte() != 0 {
-		if f.Style, f.Chunks = ByRange, int32(maps); !pairs {
+	if batch := d.Byte() != 0; batch {
+		f.Style, f.Chunks = ByRange, int32(maps)
+		if !pairs {
 			d.fail(fmt.Errorf("a batch of shuffle %d does not name a start and an end for each map", f.shuffle))
 		}
 	}
@@ -93,7 +94,8 @@ func (f *Fetch) Next() (b Block) {
 		f.mapID, f.left = maps.int64(), items.int32()
 	}
 	b = oneBlock(f.shuffle, f.mapID, items.int32())
-	if f.left--; f.Style == ByRange {
+	f.left--
+	if f.Style == ByRange {
 		b.To, f.left = int64(items.int32()), 0
 	}
 	f.maps, f.items = maps.rest, items.rest

@@ -149,7 +149,8 @@ func (f *Frame) WriteDirs(w io.Writer, executors []*ExecutorDirs) (err error) {
 	}
 	var b []byte
 	put := func(piece []byte) {
-		if b = piece[:0]; err == nil {
+		b = piece[:0]
+		if err == nil {
 			_, err = w.Write(piece)
 		}
 	}
