@@ -24,14 +24,14 @@ const (
 // Load reads a users file.
 func Load(path string) (*Rules, error) {
 	text, err := readFile(path)
-	var rules *Rules
-	if err == nil {
-		rules, err = Parse(text)
+	if err != nil {
+		return nil, inUsersFile(path, err)
 	}
-	return rules, about(path, err)
+	rules, err := Parse(text)
+	return rules, inUsersFile(path, err)
 }
 
-func about(path string, err error) error {
+func inUsersFile(path string, err error) error {
 	if err == nil {
 		return nil
 	}
@@ -65,7 +65,8 @@ func AddUser(path string, user User) (token string, err error) {
 	err = edit(path, func(text []byte, doc document) ([]byte, error) {
 		if _, taken := doc.Users[user.Name]; taken {
 			return nil, fmt.Errorf("there is a user %q already", user.Name)
-		} else if len(text) == 0 {
+		}
+		if len(text) == 0 {
 			text = []byte(newFile)
 		}
 		addition := fmt.Appendf(nil, "\n[users.%s]\n%s", strconv.Quote(user.Name), table)
@@ -86,7 +87,8 @@ func RemoveUser(path, name string) error {
 		if _, ok := want.Users[name]; !ok {
 			return nil, fmt.Errorf("there is no user %q", name)
 		}
-		if delete(want.Users, name); len(want.Users) == 0 {
+		delete(want.Users, name)
+		if len(want.Users) == 0 {
 			want.Users = nil
 		}
 		rest := withoutTable(text, name)
@@ -126,7 +128,7 @@ func withoutTable(text []byte, name string) (rest []byte) {
 
 // edit replaces a file at one instant, with a text that parses. Edits take turns.
 func edit(path string, change func(text []byte, doc document) ([]byte, error)) (err error) {
-	defer func() { err = about(path, err) }()
+	defer func() { err = inUsersFile(path, err) }()
 	target := path
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		target = resolved
@@ -144,13 +146,14 @@ func edit(path string, change func(text []byte, doc document) ([]byte, error)) (
 		return err
 	}
 	doc, err := decode(text)
-	if err == nil {
-		text, err = change(text, doc)
-	}
-	if err == nil {
-		_, err = Parse(text)
-	}
 	if err != nil {
+		return err
+	}
+	text, err = change(text, doc)
+	if err != nil {
+		return err
+	}
+	if _, err := Parse(text); err != nil {
 		return err
 	}
 	return replace(target, text)
@@ -164,13 +167,16 @@ func replace(path string, text []byte) error {
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
-	if old, statErr := os.Stat(path); statErr == nil {
+	if old, err := os.Stat(path); err == nil {
 		owner := old.Sys().(*syscall.Stat_t)
-		err = errors.Join(f.Chown(int(owner.Uid), int(owner.Gid)), f.Chmod(old.Mode().Perm()))
+		if err := errors.Join(f.Chown(int(owner.Uid), int(owner.Gid)), f.Chmod(old.Mode().Perm())); err != nil {
+			return err
+		}
 	}
-	if _, writeErr := f.Write(text); err != nil || writeErr != nil {
-		return errors.Join(err, writeErr)
-	} else if err := f.Sync(); err != nil {
+	if _, err := f.Write(text); err != nil {
+		return err
+	}
+	if err := f.Sync(); err != nil {
 		return err
 	}
 	dir, err := os.Open(filepath.Dir(path))

@@ -16,12 +16,15 @@ type Rights struct {
 func newRights(user string, grants ...Grant) *Rights {
 	r := &Rights{user: user}
 	for _, g := range grants {
-		r.admin, r.view, r.modify = r.admin || g.Admin, append(r.view, g.View...), append(r.modify, g.Modify...)
+		r.admin = r.admin || g.Admin
+		r.view = append(r.view, g.View...)
+		r.modify = append(r.modify, g.Modify...)
 	}
 	if r.admin {
 		r.modify = prefixes{""}
 	}
-	r.view, r.modify = append(r.view, r.modify...).reduced(), r.modify.reduced()
+	r.view = append(r.view, r.modify...).reduced()
+	r.modify = r.modify.reduced()
 	return r
 }
 

@@ -69,7 +69,10 @@ func (h tokenHash) String() string { return hashPrefix + hex.EncodeToString(h[:]
 func parseHash(text string) (h tokenHash, ok bool) {
 	digits, ok := strings.CutPrefix(strings.ToLower(strings.TrimSpace(text)), hashPrefix)
 	raw, err := hex.DecodeString(digits)
-	return h, copy(h[:], raw) == len(h) && len(raw) == len(h) && ok && err == nil
+	if !ok || err != nil || len(raw) != len(h) {
+		return h, false
+	}
+	return tokenHash(raw), true
 }
 
 func decode(text []byte) (doc document, err error) {
@@ -78,10 +81,12 @@ func decode(text []byte) (doc document, err error) {
 	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
 		line, _ := unknown.Errors[0].Position()
 		return doc, fmt.Errorf("line %d: unknown key %q", line, strings.Join(unknown.Errors[0].Key(), "."))
-	} else if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
+	}
+	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, column := syntax.Position()
 		return doc, fmt.Errorf("line %d, column %d: %w", line, column, err)
-	} else if err == nil && doc.Version > 1 {
+	}
+	if err == nil && doc.Version > 1 {
 		return doc, fmt.Errorf("it has version %d, and this release reads 1", doc.Version)
 	}
 	return doc, err
@@ -101,9 +106,10 @@ func Parse(text []byte) (*Rules, error) {
 	r := &Rules{byName: map[string]*Rights{}, byToken: map[tokenHash]*Rights{}, anonymous: newRights("", anonymous)}
 	for _, name := range slices.Sorted(maps.Keys(doc.Users)) {
 		user := doc.Users[name]
-		if user.Name = name; checkName(name) != nil {
-			return nil, checkName(name)
+		if err := checkName(name); err != nil {
+			return nil, err
 		}
+		user.Name = name
 		grants := []Grant{user.Grant, all.Grant, anonymous}
 		for _, group := range user.Groups {
 			grant, ok := doc.Groups[group]
@@ -112,12 +118,14 @@ func Parse(text []byte) (*Rules, error) {
 			}
 			grants = append(grants, grant)
 		}
-		r.users, r.byName[name] = append(r.users, user.User), newRights(name, grants...)
+		r.users = append(r.users, user.User)
+		r.byName[name] = newRights(name, grants...)
 		for i, token := range user.Tokens {
 			hash, ok := parseHash(token)
 			if !ok {
 				return nil, fmt.Errorf("token %d of user %q is not %q and 64 hex digits: the file takes hashes, not tokens", i+1, name, hashPrefix)
-			} else if other := r.byToken[hash]; other != nil && other.user != name {
+			}
+			if other := r.byToken[hash]; other != nil && other.user != name {
 				return nil, fmt.Errorf("users %q and %q have the same token", other.user, name)
 			}
 			r.byToken[hash] = r.byName[name]

@@ -113,7 +113,8 @@ func TestNativeDiskReadsBypassWrite(t *testing.T) {
 	c, err := client.Dial(t.Context(), s.URL, client.Options{})
 	must(t, err)
 	defer c.Close()
-	if must(t, c.View(t.Context(), "a", func([]byte) error { return nil })); s.Copied.Load() > 4096 {
+	must(t, c.View(t.Context(), "a", func([]byte) error { return nil }))
+	if s.Copied.Load() > 4096 {
 		t.Errorf("%d bytes were copied", s.Copied.Load())
 	}
 }

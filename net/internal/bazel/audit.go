@@ -41,17 +41,20 @@ var errForeign = errors.New("not a message of Bazel's")
 // An audit looks for the blobs of one result. Results and trees can be large, so
 // it streams them.
 type audit struct {
-	*Cache
+	cache   *Cache
 	ctx     context.Context
 	blobs   string
 	missing error
 }
 
-// run passes what is no result at all, as ccache keeps its own values under ac/.
+// run returns an error if a blob of the result is missing. It lets pass what is no
+// result at all, because ccache keeps its own values under ac/.
 func (a *audit) run(result *blockd.Block) error {
-	if err := a.walkBlock(result, actionResult); errors.Is(err, errForeign) {
+	err := a.walkBlock(result, actionResult)
+	if errors.Is(err, errForeign) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return a.missing
@@ -80,11 +83,13 @@ func (a *audit) walk(r *bufio.Reader, n int64, m *message) error {
 		} else {
 			more = protowire.ConsumeFieldValue(number, kind, head[used:])
 		}
-		if n -= int64(used + more); more < 0 || length > uint64(n) {
+		n -= int64(used + more)
+		if more < 0 || length > uint64(n) {
 			return errForeign
 		}
 		_, _ = r.Discard(used + more) // it has been peeked at
-		switch n -= int64(length); {
+		n -= int64(length)
+		switch {
 		case m.fields[number] != nil:
 			err = a.walk(r, int64(length), m.fields[number])
 		case m.isDigest && number == digestHash:
@@ -101,22 +106,29 @@ func (a *audit) walk(r *bufio.Reader, n int64, m *message) error {
 
 // visit reads a digest's hash, and uses its blob.
 func (a *audit) visit(r io.Reader, length uint64, content *message) error {
-	if length != uint64(len(a.empty)) {
+	if length != uint64(len(a.cache.empty)) {
 		return errForeign
 	}
 	key := make([]byte, length)
-	if _, err := io.ReadFull(r, key); err != nil || a.missing != nil {
+	if _, err := io.ReadFull(r, key); err != nil {
 		return err
 	}
-	blob, err := a.Get(a.ctx, a.blobs+string(key))
+	if a.missing != nil { // the walk goes on only to see whether this is a result at all
+		return nil
+	}
+	blob, err := a.cache.Get(a.ctx, a.blobs+string(key))
 	if errors.Is(err, blockd.ErrInvalidID) {
 		return errForeign
-	} else if err == nil {
-		defer blob.Close()
-		if content != nil {
-			err = a.walkBlock(blob, content)
-		}
 	}
+	if err != nil {
+		a.missing = err
+		return nil
+	}
+	defer blob.Close()
+	if content == nil {
+		return nil
+	}
+	err = a.walkBlock(blob, content)
 	if errors.Is(err, errForeign) { // a tree that Bazel could not read either
 		err = blockd.ErrNotFound
 	}

@@ -80,10 +80,13 @@ func (c *Cache) Put(ctx context.Context, id string, data []byte, options ...bloc
 // Create has Commit refuse a blob that does not have its digest.
 func (c *Cache) Create(ctx context.Context, id string, options ...blockd.PutOption) (*blockd.Writer, error) {
 	w, err := c.store.Create(ctx, id, options...)
-	if _, key, ok := c.split(id, blobs); ok && err == nil {
+	if err != nil {
+		return nil, err
+	}
+	if _, key, ok := c.split(id, blobs); ok {
 		w = (*blockd.Writer)(backend.NewWriter(&blobSink{w, id, key, c.newHash()}))
 	}
-	return w, err
+	return w, nil
 }
 
 type blobSink struct {
@@ -112,13 +115,19 @@ func (c *Cache) Get(ctx context.Context, id string, options ...blockd.ReadOption
 		return (*blockd.Block)(backend.NewBlock(nothing{}, blockd.Info{ID: id, Tier: blockd.TierMemory, Version: 1})), nil
 	}
 	block, err := c.store.Get(ctx, id, options...)
-	if prefix, _, ok := c.split(id, results); ok && err == nil {
-		if err := (&audit{Cache: c, ctx: ctx, blobs: prefix + blobs}).run(block); err != nil {
-			block.Close()
-			return nil, fmt.Errorf("get %q: the result is incomplete: %w", id, err)
-		}
+	if err != nil {
+		return nil, err
 	}
-	return block, err
+	prefix, _, isResult := c.split(id, results)
+	if !isResult {
+		return block, nil
+	}
+	a := audit{cache: c, ctx: ctx, blobs: prefix + blobs}
+	if err := a.run(block); err != nil {
+		block.Close()
+		return nil, fmt.Errorf("get %q: the result is incomplete: %w", id, err)
+	}
+	return block, nil
 }
 
 // Stat agrees with Get.

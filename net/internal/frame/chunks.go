@@ -67,7 +67,8 @@ func (d *Chunks) code(c *coder) {
 	c.size(&d.Offset)
 	u32(c, &d.Size)
 	u8(c, &d.Encoding)
-	if c.require(d.Size >= 0 && d.Size <= MaxPayload && d.Offset <= 1<<62 && d.Encoding <= Fresh); c.bad {
+	c.require(d.Size >= 0 && d.Size <= MaxPayload && d.Offset <= 1<<62 && d.Encoding <= Fresh)
+	if c.bad {
 		return
 	}
 	d.Count = (d.Size + ChunkSize - 1) / ChunkSize
@@ -100,16 +101,8 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 })
 
 // expand fills chunk from its compressed form, which must fit exactly.
-func (e Encoding) expand(chunk, stored []byte) (err error) {
-	var out []byte
-	if e == Zstd {
-		var decoder *zstd.Decoder
-		if decoder, err = zstdDecoder(); err == nil {
-			out, err = decoder.DecodeAll(stored, chunk[:0:len(chunk)])
-		}
-	} else if n, _ := s2.DecodedLen(stored); n == len(chunk) {
-		out, err = s2.Decode(chunk, stored)
-	}
+func (e Encoding) expand(chunk, stored []byte) error {
+	out, err := e.decompress(chunk, stored)
 	if err != nil || len(out) != len(chunk) {
 		return fmt.Errorf("%w: a chunk cannot be decoded", ErrChecksum)
 	}
@@ -117,4 +110,19 @@ func (e Encoding) expand(chunk, stored []byte) (err error) {
 		copy(chunk, out)
 	}
 	return nil
+}
+
+// decompress never allocates more than the size of chunk, and uses that if it can.
+func (e Encoding) decompress(chunk, stored []byte) ([]byte, error) {
+	if e == Zstd {
+		decoder, err := zstdDecoder()
+		if err != nil {
+			return nil, err
+		}
+		return decoder.DecodeAll(stored, chunk[:0:len(chunk)])
+	}
+	if n, _ := s2.DecodedLen(stored); n != len(chunk) {
+		return nil, s2.ErrCorrupt
+	}
+	return s2.Decode(chunk, stored)
 }

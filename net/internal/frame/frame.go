@@ -84,7 +84,9 @@ func (c *coder) require(ok bool) { c.bad = c.bad || !ok }
 func u8[T ~uint8 | ~int](c *coder, v *T) {
 	if !c.decoding {
 		c.b = append(c.b, byte(*v))
-	} else if b := c.take(1); b != nil {
+		return
+	}
+	if b := c.take(1); b != nil {
 		*v = T(b[0])
 	}
 }
@@ -92,7 +94,9 @@ func u8[T ~uint8 | ~int](c *coder, v *T) {
 func u32[T ~uint32 | ~int](c *coder, v *T) {
 	if !c.decoding {
 		c.b = le.AppendUint32(c.b, uint32(*v))
-	} else if b := c.take(4); b != nil {
+		return
+	}
+	if b := c.take(4); b != nil {
 		*v = T(le.Uint32(b))
 	}
 }
@@ -100,7 +104,9 @@ func u32[T ~uint32 | ~int](c *coder, v *T) {
 func u64[T ~uint64 | ~int64](c *coder, v *T) {
 	if !c.decoding {
 		c.b = le.AppendUint64(c.b, uint64(*v))
-	} else if b := c.take(8); b != nil {
+		return
+	}
+	if b := c.take(8); b != nil {
 		*v = T(le.Uint64(b))
 	}
 }
@@ -115,7 +121,9 @@ func (c *coder) size(v *int64) {
 func text[T string | []byte](c *coder, v *T) {
 	if !c.decoding {
 		c.b = append(le.AppendUint16(c.b, uint16(len(*v))), *v...)
-	} else if b := c.take(2); b != nil {
+		return
+	}
+	if b := c.take(2); b != nil {
 		*v = T(c.take(int(le.Uint16(b))))
 	}
 }

@@ -65,7 +65,8 @@ func TestTheDocumentedVectors(t *testing.T) {
 	blocktest.Must(t, err)
 	words, covered := strings.Join(strings.Fields(string(spec)), ""), map[frame.Type]bool{}
 	for _, v := range vectors {
-		if covered[v.Type] = true; !strings.Contains(words, hex.EncodeToString(v.bytes())) {
+		covered[v.Type] = true
+		if !strings.Contains(words, hex.EncodeToString(v.bytes())) {
 			t.Errorf("the specification lacks %v: %x", v.Type, v.bytes())
 		}
 		r := frame.NewReader(bytes.NewReader(v.bytes()), 0)
@@ -107,7 +108,8 @@ func FuzzReader(f *testing.F) {
 	}
 	le, castagnoli := binary.LittleEndian, crc32.MakeTable(crc32.Castagnoli)
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if b = bytes.Clone(b); len(b) >= frame.HeaderSize {
+		b = bytes.Clone(b)
+		if len(b) >= frame.HeaderSize {
 			le.PutUint32(b[16:], crc32.Checksum(b[frame.HeaderSize:min(frame.HeaderSize+int(le.Uint16(b[2:])), len(b))], castagnoli))
 			le.PutUint32(b[20:], crc32.Checksum(b[:20], castagnoli))
 		}

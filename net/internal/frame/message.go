@@ -218,7 +218,8 @@ func codeInfo(c *coder, info *blockd.Info) {
 	u8(c, &onDisk)
 	u8(c, &info.Level)
 	nodes := min(len(info.Nodes), blockd.MaxReplicas)
-	if u8(c, &nodes); c.decoding && nodes > 0 {
+	u8(c, &nodes)
+	if c.decoding && nodes > 0 {
 		info.Nodes = make([]string, nodes)
 	}
 	for i := range nodes {
@@ -227,7 +228,8 @@ func codeInfo(c *coder, info *blockd.Info) {
 	if !c.decoding {
 		return
 	}
-	if info.Tier = blockd.TierMemory; onDisk != 0 {
+	info.Tier = blockd.TierMemory
+	if onDisk != 0 {
 		info.Tier = blockd.TierDisk
 	}
 	if expires != 0 {
@@ -243,7 +245,8 @@ const MaxPage = MaxFields - 64
 func AppendEntry(page []byte, info blockd.Info) (_ []byte, fits bool) {
 	c := coder{b: append(page, 0, 0)}
 	text(&c, &info.ID)
-	if codeInfo(&c, &info); len(c.b) > MaxPage {
+	codeInfo(&c, &info)
+	if len(c.b) > MaxPage {
 		return page, false
 	}
 	le.PutUint16(c.b[len(page):], uint16(len(c.b)-len(page)-2))
@@ -258,10 +261,12 @@ func Entries(page []byte) iter.Seq2[blockd.Info, error] {
 			entry := coder{decoding: true}
 			text(&rest, &entry.b)
 			text(&entry, &info.ID)
-			if codeInfo(&entry, &info); entry.bad {
+			codeInfo(&entry, &info)
+			if entry.bad {
 				yield(blockd.Info{}, fmt.Errorf("%w: a listing is cut short", ErrUnsupported))
 				return
-			} else if !yield(info, nil) {
+			}
+			if !yield(info, nil) {
 				return
 			}
 		}

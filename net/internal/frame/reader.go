@@ -19,9 +19,9 @@ const peekSize = 512
 type Reader struct {
 	from       io.Reader
 	buf        []byte
-	start, end int // the bytes of buf that are yet to be used
-	left       int // of the current payload
-	large      bool
+	start, end int  // the bytes of buf that are yet to be used
+	left       int  // of the current payload
+	large      bool // the current payload has at least a chunk
 	message    Message
 }
 
@@ -52,7 +52,8 @@ func (r *Reader) Next() (*Message, error) {
 	fields, payload := int(le.Uint16(header[2:])), le.Uint32(header[4:])
 	if crc(header[:20]) != le.Uint32(header[20:]) {
 		return nil, fmt.Errorf("%w: its header fails its checksum", ErrFraming)
-	} else if fields > MaxFields || payload > MaxPayload {
+	}
+	if fields > MaxFields || payload > MaxPayload {
 		return nil, fmt.Errorf("%w: it has %d bytes of fields and %d of payload, and the limits are %d and %d",
 			ErrFraming, fields, payload, MaxFields, MaxPayload)
 	}
@@ -64,16 +65,19 @@ func (r *Reader) Next() (*Message, error) {
 	if crc(c.b) != le.Uint32(header[16:]) {
 		return nil, fmt.Errorf("%w: its fields fail their checksum", ErrFraming)
 	}
-	r.start, r.left, r.large = r.start+HeaderSize+fields, int(payload), payload >= ChunkSize
+	r.start += HeaderSize + fields
+	r.left, r.large = int(payload), payload >= ChunkSize
 
 	m := &r.message
 	*m = Message{Type: Type(header[0]), Flags: Flags(header[1]), Tag: le.Uint64(header[8:])}
 	if !m.Type.Known() {
 		return m, fmt.Errorf("%w: %v is unknown to this release", ErrUnsupported, m.Type)
-	} else if unknown := m.Flags &^ types[m.Type].flags; unknown != 0 {
+	}
+	if unknown := m.Flags &^ types[m.Type].flags; unknown != 0 {
 		return m, fmt.Errorf("%w: %v has the flags %#x, which are unknown to this release", ErrUnsupported, m.Type, uint8(unknown))
 	}
-	if m.code(&c); c.bad || m.Data.Length() != r.left {
+	m.code(&c)
+	if c.bad || m.Data.Length() != r.left {
 		m.Data = Chunks{}
 		return m, fmt.Errorf("%w: %v has a field that is missing or out of range", ErrUnsupported, m.Type)
 	}
@@ -113,11 +117,15 @@ func (r *Reader) Payload(p []byte, off int64) error {
 	if d.Compressed() || len(p) != d.Size {
 		return r.decode(p, int(off-d.Offset))
 	}
-	err := r.read(p)
-	for i := 0; i < d.Count && err == nil; i++ {
-		err = d.verify(i, p[i*ChunkSize:][:d.sizeOf(i)])
+	if err := r.read(p); err != nil {
+		return err
 	}
-	return err
+	for i := range d.Count {
+		if err := d.verify(i, p[i*ChunkSize:][:d.sizeOf(i)]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 type scratch struct{ stored, plain [ChunkSize]byte }
@@ -132,19 +140,23 @@ func (r *Reader) decode(p []byte, skip int) error {
 		size, chunk := d.sizeOf(i), s.stored[:d.Each[i].Length]
 		if err := r.read(chunk); err != nil {
 			return err
-		} else if err := d.verify(i, chunk); err != nil {
+		}
+		if err := d.verify(i, chunk); err != nil {
 			return err
 		}
 		inPlace := len(chunk) < size && skip == 0 && len(p) >= size
 		if stored := chunk; len(stored) < size { // else it did not shrink
-			if chunk = s.plain[:size]; inPlace {
+			chunk = s.plain[:size]
+			if inPlace {
 				chunk = p[:size]
 			}
 			if err := d.Encoding.expand(chunk, stored); err != nil {
 				return err
 			}
 		}
-		if chunk, skip = chunk[min(skip, size):], max(skip-size, 0); !inPlace {
+		chunk = chunk[min(skip, size):]
+		skip = max(skip-size, 0)
+		if !inPlace {
 			copy(p, chunk)
 		}
 		p = p[min(len(p), len(chunk)):]

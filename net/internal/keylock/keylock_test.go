@@ -24,7 +24,8 @@ func TestOnlyTheSameKeyWaits(t *testing.T) {
 			}()
 		}
 		for turn := range int64(3) {
-			if synctest.Wait(); entered.Load() != turn+1 {
+			synctest.Wait()
+			if entered.Load() != turn+1 {
 				t.Errorf("%d have had the lock after %d unlocks", entered.Load(), turn)
 			}
 			(<-unlocks)()

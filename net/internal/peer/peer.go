@@ -50,7 +50,7 @@ func From(ctx context.Context) *Target {
 // ChallengeSize is the length of a challenge.
 const ChallengeSize = 16
 
-// Challenge returns a fresh one.
+// Challenge returns random bytes for the other end to answer.
 func Challenge() []byte {
 	b := make([]byte, ChallengeSize)
 	rand.Read(b)

@@ -52,7 +52,8 @@ func Start(t testing.TB, config Config) *Server {
 		s.URL = "https://" + s.Addr
 	}
 	config.Store.Memory = cmp.Or(config.Store.Memory, 64<<20)
-	if s.Store = config.Open; s.Store == nil {
+	s.Store = config.Open
+	if s.Store == nil {
 		s.Store = blocktest.Open(t, s.Dir, config.Store)
 	}
 	var store server.Store = s.Store

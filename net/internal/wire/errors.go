@@ -85,7 +85,8 @@ const maxErrorBody = 64 << 10
 func ReadError(reply *http.Response) *Error {
 	e := &Error{Status: reply.StatusCode, Kind: reply.Header.Get(ErrorHeader)}
 	body, _ := io.ReadAll(io.LimitReader(reply.Body, maxErrorBody))
-	if json.Unmarshal(body, e) != nil || e.Message == "" {
+	err := json.Unmarshal(body, e)
+	if err != nil || e.Message == "" {
 		e.Message = "the server answered " + reply.Status
 	}
 	return e

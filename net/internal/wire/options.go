@@ -25,24 +25,28 @@ func DecodePut(query url.Values, header http.Header) (o backend.PutOptions, err 
 	if o.Durable, err = Bool(query, "durable"); err != nil {
 		return o, err
 	}
-	if o.HasTTL = query.Has("ttl"); o.HasTTL {
+	o.HasTTL = query.Has("ttl")
+	if o.HasTTL {
 		if o.TTL, err = time.ParseDuration(word(query, "ttl")); err != nil {
 			return o, badValue(query, "ttl", "a duration such as 90s or 12h")
 		}
 	}
-	if o.HasSize = query.Has("size"); o.HasSize {
+	o.HasSize = query.Has("size")
+	if o.HasSize {
 		if o.Size, err = Int(query, "size", 0); err != nil {
 			return o, err
 		}
 	}
 	if query.Has("replicas") {
 		replicas, err := Int(query, "replicas", 1)
-		if o.HasReplicas, o.Replicas = true, int(replicas); err != nil {
+		if err != nil {
 			return o, err
 		}
+		o.HasReplicas, o.Replicas = true, int(replicas)
 	}
 	match := header.Get("If-None-Match")
-	if o.IfAbsent = match == "*"; match != "" && !o.IfAbsent {
+	o.IfAbsent = match == "*"
+	if match != "" && !o.IfAbsent {
 		return o, fmt.Errorf("%w: If-None-Match on a put must be *, not %q", blockd.ErrInvalidOption, match)
 	}
 	return o, nil
