@@ -42,7 +42,8 @@ func (r *region) openSlab(class, size, page, pages int) {
 func (r *region) takeSlot(class, size int) int {
 	page := int(r.partial[class])
 	s := &r.slabs[page]
-	if s.vacant--; s.vacant == 0 {
+	s.vacant--
+	if s.vacant == 0 {
 		r.unlink(class, page)
 	}
 	if s.freed == noSlot {
@@ -70,7 +71,8 @@ func (r *region) putSlot(off, size int) (page, pages int) {
 	if invariants.Enabled {
 		r.poisonSlot(off, size)
 	}
-	if s.vacant++; s.vacant == 1 {
+	s.vacant++
+	if s.vacant == 1 {
 		r.link(class, page)
 	}
 	if (int(s.vacant)+1)*size <= int(s.pages)<<pageShift {

@@ -22,7 +22,10 @@ func (c *clock) now() uint64 { return c.coarse.Load() }
 // tick counts a use in a memory that holds so many blocks, and returns the time.
 func (c *clock) tick(blocks int64) uint64 {
 	exact, coarse := c.exact.Add(1), c.coarse.Load()
-	if exact > coarse+uint64(blocks)/stepsPerTurnover && c.coarse.CompareAndSwap(coarse, exact) {
+	if exact <= coarse+uint64(blocks)/stepsPerTurnover {
+		return coarse
+	}
+	if c.coarse.CompareAndSwap(coarse, exact) {
 		return exact
 	}
 	return coarse

@@ -61,7 +61,10 @@ func (p *pattern) firstHit(gap uint64, blocks int64) {
 // counts, so that they follow the workload.
 func (p *pattern) count(blocks int64) {
 	reads := p.reads.Add(1)
-	if reads < max(minSample, int64(horizon(blocks))) || !p.reads.CompareAndSwap(reads, reads/2) {
+	if reads < max(minSample, int64(horizon(blocks))) {
+		return
+	}
+	if !p.reads.CompareAndSwap(reads, reads/2) { // a later read renews the verdict
 		return
 	}
 	quick, slow, slowSum := halve(&p.quick), halve(&p.slow), halve(&p.slowSum)

@@ -24,7 +24,8 @@ func (p *Policy) Miss(size int64, h History) (next History, reload bool) {
 	p.split.regret(h, size, budget)
 
 	_, run := h.lastRead()
-	if run = min(run+1, oftenRun); gap > uint64(blocks)/2+1 {
+	run = min(run+1, oftenRun)
+	if gap > uint64(blocks)/2+1 {
 		run = 0
 	}
 	next = diskRead(now, gap, run)

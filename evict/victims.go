@@ -123,7 +123,10 @@ func (s *sweep) shares() (windowShare, mainShare int64) {
 func (s *sweep) oldestInWindow() *Node {
 	for {
 		n := s.queues.of[window].oldest
-		if n == nil || !s.reprieve(n) {
+		if n == nil {
+			return nil
+		}
+		if spared := s.reprieve(n); !spared {
 			return n
 		}
 		s.queues.move(window, n)

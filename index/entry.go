@@ -56,7 +56,8 @@ func (e entry) read(b *Block) {
 	b.Size = int64(e.word(atSize) & mask48)
 	b.Expiry = int64(e.word(atExpiry) & mask48)
 	b.Disk = e.word(atDisk) & mask48
-	if b.Copy = e.copy(); b.Copy == nil {
+	b.Copy = e.copy()
+	if b.Copy == nil {
 		b.History = e.word(atCopy)
 	}
 }

@@ -152,7 +152,8 @@ func (ix *Index) Scan(dst []Item, prefix, after string, limit int) []Item {
 func (ix *Index) read(s *shard, r ref) (b Block, ok bool) {
 	e := ix.pool.entry(r)
 	s.mu.Lock()
-	if ok = e.is(present); ok {
+	ok = e.is(present)
+	if ok {
 		e.read(&b)
 	}
 	s.mu.Unlock()

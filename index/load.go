@@ -103,7 +103,8 @@ func (t *tree) build(pairs []pair) error {
 				return err
 			}
 			for i, q := range run {
-				if c.keys[i] = ref(q); c.children != nil {
+				c.keys[i] = ref(q)
+				if c.children != nil {
 					c.children[i] = ref(q.high())
 				}
 			}
@@ -111,7 +112,8 @@ func (t *tree) build(pairs []pair) error {
 			c.rehint(t.pool)
 			above = append(above, pairOf(uint32(r), c.keys[0]))
 		}
-		if pairs = above; len(pairs) == 1 {
+		pairs = above
+		if len(pairs) == 1 {
 			t.root = ref(pairs[0].high())
 			return nil
 		}

@@ -115,7 +115,8 @@ func (p *pool) alloc(size int) (ref, error) {
 		s.freed = binary.LittleEndian.Uint16(p.entry(r))
 	}
 	c.live++
-	if s.live++; s.live == s.slots {
+	s.live++
+	if s.live == s.slots {
 		p.unlink(c, n)
 	}
 	return r, nil
@@ -132,7 +133,8 @@ func (p *pool) free(r ref) {
 		p.link(c, n)
 	}
 	c.live--
-	if s.live--; s.live == 0 {
+	s.live--
+	if s.live == 0 {
 		p.unlink(c, n)
 		p.mem.free(s.span)
 		*s = slab{next: p.retired}

@@ -152,7 +152,10 @@ func (t *tree) removeBelow(c cursor, level int, key ref, id string) {
 	if c.keys[i] == key {
 		c.setKey(t.pool, i, child.keys[0])
 	}
-	if child.count < fanout/2 && !t.merge(c, level, i) {
+	if child.count >= fanout/2 {
+		return
+	}
+	if merged := t.merge(c, level, i); !merged {
 		t.merge(c, level, i-1)
 	}
 }
