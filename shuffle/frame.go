@@ -26,8 +26,8 @@ const (
 
 	// storeChunk is the size whose multiples the store writes without a copy.
 	storeChunk = 64 << 10
-	// maxRespite is the most frames left alone after one that did not compress.
-	maxRespite = 128
+	// maxBackoff is the most frames left alone after one that did not compress.
+	maxBackoff = 128
 )
 
 // A frameWriter gathers frames in borrowed memory and writes many at a time.
@@ -39,7 +39,9 @@ type frameWriter struct {
 	flushed int64
 	widest  int // the longest plain payload so far
 
-	respite, untried int // compression backs off while it does not pay
+	// Compression backs off while it does not pay.
+	backoff int // how many frames were to be skipped after the last try
+	toSkip  int // how many of those are left
 }
 
 // newFrameWriter takes two buffers of one size, at least minUnit.
@@ -110,16 +112,16 @@ func (w *frameWriter) compress(payload []byte) []byte {
 	if len(payload) < tooShort || len(payload) > w.target {
 		return payload
 	}
-	if w.untried > 0 {
-		w.untried--
+	if w.toSkip > 0 {
+		w.toSkip--
 		return payload
 	}
 	if packed := s2.Encode(w.packed, payload); len(packed) <= len(payload)/2 {
-		w.respite = 0
+		w.backoff = 0
 		return packed
 	}
-	w.respite = min(4*w.respite+1, maxRespite)
-	w.untried = w.respite
+	w.backoff = min(4*w.backoff+1, maxBackoff)
+	w.toSkip = w.backoff
 	return payload
 }
 

@@ -10,8 +10,8 @@ import (
 // A member is a consumer in the caller's task or, lacking that, in a task of
 // its own.
 type member struct {
-	*blockd.Consumer
-	own *blockd.Task
+	consumer *blockd.Consumer
+	own      *blockd.Task // nil if the task is the caller's
 }
 
 func join(store *blockd.Store, task *blockd.Task, name string, spill func(context.Context, int64) error) member {
@@ -20,12 +20,12 @@ func join(store *blockd.Store, task *blockd.Task, name string, spill func(contex
 		m.own = store.NewTask(name)
 		task = m.own
 	}
-	m.Consumer = task.NewConsumer(name, spill)
+	m.consumer = task.NewConsumer(name, spill)
 	return m
 }
 
 func (m member) leave() error {
-	m.Close()
+	m.consumer.Close()
 	if m.own == nil {
 		return nil
 	}

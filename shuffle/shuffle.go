@@ -66,7 +66,8 @@ func (s *Shuffle) Unregister(ctx context.Context) error {
 	// The tracker goes first, so that a writer that the sweep misses is refused,
 	// and deletes its block itself.
 	trackerErr := s.tracker.Unregister(backend.Inside(ctx))
-	if err := cmp.Or(trackerErr, sweep(ctx, s.store, s.prefix)); err != nil {
+	sweepErr := sweep(ctx, s.store, s.prefix)
+	if err := cmp.Or(trackerErr, sweepErr); err != nil {
 		return fmt.Errorf("unregister %s: %w", s.name, err)
 	}
 	return nil
@@ -75,8 +76,9 @@ func (s *Shuffle) Unregister(ctx context.Context) error {
 // sweep deletes the scratch blocks under a prefix, which a closed store has
 // done already.
 func sweep(ctx context.Context, store *blockd.Store, prefix string) error {
-	if _, err := store.DeletePrefix(backend.Inside(ctx), prefix); !errors.Is(err, blockd.ErrClosed) {
-		return err
+	_, err := store.DeletePrefix(backend.Inside(ctx), prefix)
+	if errors.Is(err, blockd.ErrClosed) {
+		return nil
 	}
-	return nil
+	return err
 }

@@ -28,7 +28,7 @@ type outputWriter struct {
 	start     int64   // its offset
 }
 
-// newOutputWriter takes a size for each partition, and sets them all.
+// newOutputWriter takes a slot for the size of each partition, which the writer fills in.
 func newOutputWriter(frames *frameWriter, sizes []int64) *outputWriter {
 	clear(sizes)
 	return &outputWriter{frames: frames, payload: frames.blank(), sizes: sizes}
@@ -62,15 +62,16 @@ func (w *outputWriter) endFrame(next int) error {
 }
 
 func (w *outputWriter) finish() error {
-	err := w.endFrame(w.partition)
+	if err := w.endFrame(w.partition); err != nil {
+		return err
+	}
 	var offset int64
 	field := make([]byte, 0, offsetSize+trailerSize)
-	for i := 0; i < len(w.sizes) && err == nil; i++ {
-		err = w.frames.putBytes(le.AppendUint64(field, uint64(offset)))
-		offset += w.sizes[i]
-	}
-	if err != nil {
-		return err
+	for _, size := range w.sizes {
+		if err := w.frames.putBytes(le.AppendUint64(field, uint64(offset))); err != nil {
+			return err
+		}
+		offset += size
 	}
 	field = le.AppendUint32(le.AppendUint64(field, uint64(offset)), uint32(len(w.sizes)))
 	if err := w.frames.putBytes(le.AppendUint32(field, outputVersion)); err != nil {
@@ -106,7 +107,8 @@ func findPartitions(output io.ReaderAt, size int64, partitions, from, to int) (s
 		}
 		offsets[i] = int64(le.Uint64(field))
 	}
-	if start, end = offsets[0], offsets[1]; start < 0 || start > end || end > table {
+	start, end = offsets[0], offsets[1]
+	if start < 0 || start > end || end > table {
 		return 0, 0, malformed("the output's offsets are impossible")
 	}
 	return start, end, nil

@@ -31,7 +31,7 @@ type ReadOptions struct {
 // then in the order they were added.
 func (s *Shuffle) Read(ctx context.Context, from, to int, options ReadOptions) iter.Seq2[Record, error] {
 	return func(yield func(Record, error) bool) {
-		r := &reader{Shuffle: s, from: from, to: to, task: fmt.Sprintf("partitions [%d, %d) of %s", from, to, s.name)}
+		r := &reader{shuffle: s, from: from, to: to, task: fmt.Sprintf("partitions [%d, %d) of %s", from, to, s.name)}
 		read := r.unsorted
 		if options.Sorted || options.Combine != nil {
 			read = r.sorted
@@ -49,7 +49,7 @@ func (s *Shuffle) Read(ctx context.Context, from, to int, options ReadOptions) i
 
 // A reader goes through a range of partitions in one output after another.
 type reader struct {
-	*Shuffle
+	shuffle  *Shuffle
 	from, to int
 	task     string
 
@@ -58,14 +58,14 @@ type reader struct {
 }
 
 func (r *reader) unsorted(ctx context.Context, options ReadOptions, yield func(Record) bool) (err error) {
-	memory := join(r.store, options.Task, r.task, nil)
+	memory := join(r.shuffle.store, options.Task, r.task, nil)
 	defer func() { err = cmp.Or(err, memory.leave()) }()
-	r.alloc = func(n int) (*blockd.Buffer, error) { return memory.Alloc(ctx, n) }
+	r.alloc = func(n int) (*blockd.Buffer, error) { return memory.consumer.Alloc(ctx, n) }
 	return r.each(ctx, yield)
 }
 
 func (r *reader) sorted(ctx context.Context, options ReadOptions, yield func(Record) bool) (err error) {
-	sorter := newSorter(r.store, SortOptions{Combine: options.Combine, Task: options.Task}, r.task)
+	sorter := newSorter(r.shuffle.store, SortOptions{Combine: options.Combine, Task: options.Task}, r.task)
 	defer func() { err = cmp.Or(err, sorter.Close()) }()
 	r.alloc = func(n int) (*blockd.Buffer, error) {
 		buf, _, err := sorter.allocBeside(ctx, 0, n)
@@ -84,11 +84,11 @@ func (r *reader) sorted(ctx context.Context, options ReadOptions, yield func(Rec
 
 // each yields the records as they are stored.
 func (r *reader) each(ctx context.Context, yield func(Record) bool) error {
-	if r.from < 0 || r.from > r.to || r.to > r.partitions {
-		return fmt.Errorf("%w: the range must lie within [0, %d)", blockd.ErrInvalidOption, r.partitions)
+	if r.from < 0 || r.from > r.to || r.to > r.shuffle.partitions {
+		return fmt.Errorf("%w: the range must lie within [0, %d)", blockd.ErrInvalidOption, r.shuffle.partitions)
 	}
 	inside := backend.Inside(ctx)
-	outputs, err := r.tracker.Locate(inside, r.from, r.to)
+	outputs, err := r.shuffle.tracker.Locate(inside, r.from, r.to)
 	if err != nil {
 		return err
 	}
@@ -99,12 +99,16 @@ func (r *reader) each(ctx context.Context, yield func(Record) bool) error {
 	defer packed.Free()
 	defer r.freeFrame()
 	for _, output := range outputs {
-		switch err := r.readOutput(inside, output, packed.Bytes(), yield); {
+		err := r.readOutput(inside, output, packed.Bytes(), yield)
+		switch {
 		case err == nil:
 		case errors.Is(err, errStopped):
 			return nil
 		case errors.Is(err, blockd.ErrNotFound), errors.Is(err, blockd.ErrCorrupt), errors.Is(err, blockd.ErrUnavailable), errors.Is(err, blockd.ErrChanged):
-			return cmp.Or[error](r.tracker.Withdraw(inside, output), &MissingError{Maps: []int{output.Map}, Cause: err})
+			if err := r.shuffle.tracker.Withdraw(inside, output); err != nil {
+				return err
+			}
+			return &MissingError{Maps: []int{output.Map}, Cause: err}
 		default:
 			return fmt.Errorf("map %d: %w", output.Map, err)
 		}
@@ -116,13 +120,13 @@ func (r *reader) each(ctx context.Context, yield func(Record) bool) error {
 var errStopped = errors.New("stopped")
 
 func (r *reader) readOutput(ctx context.Context, output Output, packed []byte, yield func(Record) bool) error {
-	block, err := r.tracker.Open(ctx, output)
+	block, err := r.shuffle.tracker.Open(ctx, output)
 	if err != nil {
 		return err
 	}
 	defer block.Close()
 	frames := &frameReader{from: block, room: r.room, packed: packed}
-	if frames.at, frames.end, err = findPartitions(block, block.Size(), r.partitions, r.from, r.to); err != nil {
+	if frames.at, frames.end, err = findPartitions(block, block.Size(), r.shuffle.partitions, r.from, r.to); err != nil {
 		return err
 	}
 	for ctx.Err() == nil {
@@ -132,7 +136,8 @@ func (r *reader) readOutput(ctx context.Context, output Output, packed []byte, y
 		}
 		for at := 0; at < len(records); {
 			b := parseRecord(records, at)
-			if at = b.end; at > len(records) {
+			at = b.end
+			if at > len(records) {
 				return errCutRecord
 			}
 			if !yield(b.recordIn(records)) {

@@ -3,9 +3,9 @@ package shuffle
 import (
 	"context"
 	"fmt"
-	"sync"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A Tracker knows where the map outputs of one shuffle are. It must be safe for
@@ -77,7 +77,7 @@ var errUnregistered = fmt.Errorf("%w: the shuffle is unregistered", blockd.ErrCl
 type localTracker struct {
 	store *blockd.Store
 
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	blocks []string // by map, empty if it has none; nil once unregistered
 }
 
@@ -103,7 +103,8 @@ func (t *localTracker) Locate(context.Context, int, int) ([]Output, error) {
 	outputs := make([]Output, len(t.blocks))
 	var missing []int
 	for m, block := range t.blocks {
-		if outputs[m] = (Output{Map: m, Block: block}); block == "" {
+		outputs[m] = Output{Map: m, Block: block}
+		if block == "" {
 			missing = append(missing, m)
 		}
 	}

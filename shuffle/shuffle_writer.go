@@ -79,7 +79,9 @@ func (w *Writer) Add(ctx context.Context, key, value []byte) error {
 // attempts at a map, the first to commit wins; the others fail with
 // [blockd.ErrExists] and leave nothing.
 func (w *Writer) Commit(ctx context.Context) error {
-	if err := errors.Join(w.commit(ctx), w.Close()); err != nil {
+	commitErr := w.commit(ctx)
+	closeErr := w.Close()
+	if err := errors.Join(commitErr, closeErr); err != nil {
 		return fmt.Errorf("commit %s: %w", w.name, err)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // SortOptions configure a [Sorter]. The zero value works.
@@ -48,7 +49,7 @@ type Sorter struct {
 
 	// mu is never held while asking for memory, which may call spill. From the
 	// oldest to the newest, records are in runs, jobs, batches and open.
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	runs    []run
 	jobs    []*job
 	batches []batch
@@ -56,9 +57,9 @@ type Sorter struct {
 	stream  *stream      // the final merge, while it runs
 	grant   int64        // an estimate of the memory that the sorter can have
 	growing bool         // the request that makes it spill is its own
-	sealed  int          // batches so far
-	named   int          // runs so far
-	failure error        // records were lost
+	sealed  int          // how many batches have been sealed
+	named   int          // how many runs have been given an id
+	failure error        // why records were lost, if any were
 }
 
 var errSorted = fmt.Errorf("%w: its records have been read", blockd.ErrClosed)
@@ -71,6 +72,7 @@ func NewSorter(store *blockd.Store, options SortOptions) *Sorter {
 
 func newSorter(store *blockd.Store, options SortOptions, name string) *Sorter {
 	s := &Sorter{store: store, combine: options.Combine, unit: minUnit, prefix: backend.Scratch + "sort/" + rand.Text() + "/"}
+	s.mu.SetRank(lockorder.Sorter)
 	s.life, s.end = context.WithCancel(context.Background())
 	s.memory = join(store, options.Task, name, s.spill)
 	return s
@@ -167,7 +169,9 @@ func (s *Sorter) Close() error {
 		return nil
 	}
 	s.closed, s.refusal = true, blockd.ErrClosed
-	if err := errors.Join(s.discard(), s.memory.leave()); err != nil {
+	discardErr := s.discard()
+	leaveErr := s.memory.leave()
+	if err := errors.Join(discardErr, leaveErr); err != nil {
 		return fmt.Errorf("close sorter: %w", err)
 	}
 	return nil
@@ -203,7 +207,8 @@ func (s *Sorter) seal() {
 	}
 	s.batches = append(s.batches, s.open)
 	s.open, s.slots = batch{}, 0
-	if s.sealed++; s.sealed == 1 && s.life.Err() == nil {
+	s.sealed++
+	if s.sealed == 1 && s.life.Err() == nil {
 		s.watcher.Go(s.watch)
 	}
 }
@@ -211,9 +216,9 @@ func (s *Sorter) seal() {
 // grow returns memory for a batch of at least size bytes, after seeing to the
 // workspaces that will spill it.
 func (s *Sorter) grow(ctx context.Context, size int) (*blockd.Buffer, error) {
-	s.grant = max(s.grant, s.memory.Held())
+	s.grant = max(s.grant, s.memory.consumer.Held())
 	unit := unitFor(s.grant)
-	if unit == s.unit/2 { // or a grant near a step would go back and forth
+	if unit == s.unit/2 { // or the unit would go back and forth while the grant is near a step
 		unit = s.unit
 	}
 	if unit != s.unit || s.workspaces() < s.lanes() {
@@ -226,7 +231,7 @@ func (s *Sorter) grow(ctx context.Context, size int) (*blockd.Buffer, error) {
 
 // alloc asks for memory, which may make the sorter spill.
 func (s *Sorter) alloc(ctx context.Context, n int) (buf *blockd.Buffer, err error) {
-	s.unlocked(func() { buf, err = s.memory.Alloc(ctx, n) })
+	s.unlocked(func() { buf, err = s.memory.consumer.Alloc(ctx, n) })
 	if s.failure == nil {
 		return buf, err
 	}
@@ -239,7 +244,7 @@ func (s *Sorter) alloc(ctx context.Context, n int) (buf *blockd.Buffer, err erro
 // addWorkspace adds a workspace, and retires all that have another unit.
 func (s *Sorter) addWorkspace(ctx context.Context, unit int) (err error) {
 	var w *workspace
-	s.unlocked(func() { w, err = newWorkspace(ctx, s.memory.Consumer, unit) })
+	s.unlocked(func() { w, err = newWorkspace(ctx, s.memory.consumer, unit) })
 	if err != nil {
 		return err
 	}

@@ -22,7 +22,8 @@ func (c *cursor) currentKey() []byte { return c.keyIn(c.data) }
 
 // seek makes the record at an offset in data the current one.
 func (c *cursor) seek(at int) error {
-	if c.at, c.bounds = at, parseRecord(c.data, at); c.end > len(c.data) {
+	c.at, c.bounds = at, parseRecord(c.data, at)
+	if c.end > len(c.data) {
 		return errCutRecord
 	}
 	return nil
@@ -30,11 +31,13 @@ func (c *cursor) seek(at int) error {
 
 // load moves on to the record at an offset in the next frame.
 func (c *cursor) load(at int) (err error) {
-	if c.data = nil; c.frames == nil {
+	c.data = nil
+	if c.frames == nil {
 		return nil
 	}
 	c.frameAt = c.frames.at
-	if c.data, err = c.frames.next(); err != nil || c.done() {
+	c.data, err = c.frames.next()
+	if err != nil || c.done() {
 		return err
 	}
 	return c.seek(at)
@@ -136,7 +139,8 @@ func (m *merger) advance() error {
 		_, lost := bits.Sub64(rival, player, 0)
 		swap := (rival ^ player) & -lost
 		if rival^player <= mask {
-			if swap = 0; m.beats(rival, player) {
+			swap = 0
+			if m.beats(rival, player) {
 				swap = rival ^ player
 			}
 		}
@@ -173,7 +177,8 @@ func (m *merger) appendSum(dst []byte) ([]byte, error) {
 		if err := m.advance(); err != nil {
 			return dst, err
 		}
-		if c = m.head(); c.done() || !bytes.Equal(c.currentKey(), m.key) {
+		c = m.head()
+		if c.done() || !bytes.Equal(c.currentKey(), m.key) {
 			return appendRecord(dst, m.key, m.sum), nil
 		}
 		// The result may be the value itself, which the cursor is about to leave.

@@ -29,7 +29,9 @@ func writeRun(ctx context.Context, store *blockd.Store, id string, m *merger, st
 	defer block.Close()
 	w := newFrameWriter(block, staged, packed)
 	for !m.head().done() {
-		if err := errors.Join(ctx.Err(), moveFrame(w, m)); err != nil {
+		ended := ctx.Err()
+		moveErr := moveFrame(w, m)
+		if err := errors.Join(ended, moveErr); err != nil {
 			return run{}, err
 		}
 	}
@@ -39,6 +41,7 @@ func writeRun(ctx context.Context, store *blockd.Store, id string, m *merger, st
 	return run{id: id, size: w.size(), widest: w.widest, shared: m.shared}, block.Commit()
 }
 
+// moveFrame writes the next frame of m's records, or one record that is too large for a frame.
 func moveFrame(w *frameWriter, m *merger) error {
 	payload, err := m.fill(w.blank(), w.target)
 	if err != nil {

@@ -44,7 +44,7 @@ func (s *Sorter) spill(ctx context.Context, need int64) error {
 		return nil
 	}
 	if s.growing {
-		s.grant = s.memory.Held()
+		s.grant = s.memory.consumer.Held()
 	}
 	if s.stream != nil {
 		s.halt()
@@ -65,21 +65,23 @@ func (s *Sorter) watch() {
 		case <-tick.C:
 		}
 		for s.isIdle(&seen) {
-			probe, err := s.memory.TryAlloc(s.life, 1)
+			probe, err := s.memory.consumer.TryAlloc(s.life, 1)
 			if err == nil {
 				probe.Free()
 				break
 			}
-			// A failed spill is reported by the next call of Add or Sorted.
-			if !errors.Is(err, blockd.ErrNoMemory) || s.spill(s.life, 1) != nil {
+			if !errors.Is(err, blockd.ErrNoMemory) {
 				return
+			}
+			if err := s.spill(s.life, 1); err != nil {
+				return // the next call of Add or Sorted reports it
 			}
 		}
 	}
 }
 
 // isIdle reports whether the sorter has something to spill, and has sealed no
-// batch since it had sealed seen.
+// batch since the last call. It keeps its count of sealed batches in seen.
 func (s *Sorter) isIdle(seen *int) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -116,11 +118,11 @@ func (s *Sorter) free(ctx context.Context, need int64) error {
 
 // spillAll leaves the sorter with runs and no memory.
 func (s *Sorter) spillAll(ctx context.Context) error {
-	err := s.free(ctx, s.memory.Held())
-	if err == nil {
-		s.freeWorkspaces()
+	if err := s.free(ctx, s.memory.consumer.Held()); err != nil {
+		return err
 	}
-	return err
+	s.freeWorkspaces()
+	return nil
 }
 
 // launch gives each idle workspace an equal part of the records in memory.

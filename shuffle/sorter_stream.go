@@ -90,7 +90,8 @@ func (st *stream) produce() {
 			return
 		case room := <-st.empty:
 			var records []byte
-			if records, st.err = st.merger.fill(room[:0], len(room)); st.err != nil {
+			records, st.err = st.merger.fill(room[:0], len(room))
+			if st.err != nil {
 				return
 			}
 			st.full <- part{room, records}
@@ -108,8 +109,11 @@ func (s *Sorter) nextStream(ctx context.Context) (*stream, error) {
 	// Half of the grant is left to whatever takes the records.
 	budget := max(int(s.grant/2), leastReadBudget)
 	for partSize := s.unit; ; {
-		if err := s.sortAll(ctx); err != nil || len(s.runs)+len(s.batches) == 0 {
+		if err := s.sortAll(ctx); err != nil {
 			return nil, err
+		}
+		if len(s.runs)+len(s.batches) == 0 {
+			return nil, nil
 		}
 		if len(s.batches) == 0 {
 			s.freeWorkspaces()
@@ -117,14 +121,14 @@ func (s *Sorter) nextStream(ctx context.Context) (*stream, error) {
 		var err error
 		asked := readMemory(s.runs)
 		if asked <= budget || len(s.runs) == 1 {
-			if err = s.startStream(ctx, partSize); s.stream != nil {
-				return s.stream, nil
-			}
-		} else if err = s.spillAll(ctx); err == nil {
-			from, to := cheapestMerge(s.runs, budget)
-			asked = readMemory(s.runs[from:to])
-			err = s.mergeRuns(ctx, from, to, partSize)
+			err = s.startStream(ctx, partSize)
+		} else {
+			asked, err = s.reduceRuns(ctx, budget, partSize)
 		}
+		if s.stream != nil {
+			return s.stream, nil
+		}
+		// If memory was refused, the next plan is a more modest one.
 		switch {
 		case err == nil:
 		case !errors.Is(err, errRefused) || partSize == minUnit && budget == 0:
@@ -165,7 +169,7 @@ func (s *Sorter) startStream(ctx context.Context, partSize int) error {
 	if err != nil {
 		return err
 	}
-	if s.named != named {
+	if spilled := s.named != named; spilled {
 		buf.Free()
 		return nil
 	}
@@ -198,7 +202,8 @@ func (s *Sorter) halt() {
 	<-st.done
 	closeBlocks(st.blocks)
 	cursors := st.merger.cursors
-	if st.merger = nil; st.err != nil {
+	st.merger = nil
+	if st.err != nil {
 		s.failure = st.err
 		return
 	}
@@ -228,6 +233,17 @@ func (s *Sorter) endStream() {
 	}
 }
 
+// reduceRuns spills all batches and merges some of the runs, which are too many to be
+// read at once in budget bytes. It returns how much memory it asked for to read them.
+func (s *Sorter) reduceRuns(ctx context.Context, budget, unit int) (asked int, err error) {
+	if err := s.spillAll(ctx); err != nil {
+		return 0, err
+	}
+	from, to := cheapestMerge(s.runs, budget)
+	asked = readMemory(s.runs[from:to])
+	return asked, s.mergeRuns(ctx, from, to, unit)
+}
+
 // mergeRuns replaces some runs with one. There are no batches, so a spill finds
 // nothing to do while the lock is dropped.
 func (s *Sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
@@ -239,10 +255,11 @@ func (s *Sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
 	defer buf.Free()
 	var merged run
 	s.unlocked(func() { merged, err = s.rewrite(ctx, runs, id, buf.Bytes(), unit) })
-	if err == nil {
-		s.runs = slices.Replace(s.runs, from, to, merged)
+	if err != nil {
+		return err
 	}
-	return err
+	s.runs = slices.Replace(s.runs, from, to, merged)
+	return nil
 }
 
 // rewrite merges runs into a new one and deletes them. It takes no lock.
@@ -253,8 +270,13 @@ func (s *Sorter) rewrite(ctx context.Context, runs []run, id string, mem []byte,
 		return run{}, err
 	}
 	merged, err := writeRun(ctx, s.store, id, s.newMerger(cursors), mem[:unit], mem[unit:2*unit:2*unit])
-	for i := 0; i < len(runs) && err == nil; i++ {
-		err = s.store.Delete(backend.Inside(ctx), runs[i].id)
+	if err != nil {
+		return run{}, err
 	}
-	return merged, err
+	for _, r := range runs {
+		if err := s.store.Delete(backend.Inside(ctx), r.id); err != nil {
+			return run{}, err
+		}
+	}
+	return merged, nil
 }

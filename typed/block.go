@@ -39,18 +39,30 @@ func (w *blockWriter) option(o *backend.PutOptions) {
 }
 
 func (w *blockWriter) Write(p []byte) (n int, err error) {
-	if w.rest == nil && w.err == nil {
+	if w.err != nil {
+		return 0, w.err
+	}
+	if w.rest == nil {
 		if w.head.Len()+len(p) <= maxHead {
 			return w.head.Write(p)
 		}
-		if w.rest, w.err = w.store.Create(w.ctx, w.id, w.option); w.err == nil {
-			_, w.err = w.rest.Write(w.head.Bytes())
+		w.err = w.startStream()
+		if w.err != nil {
+			return 0, w.err
 		}
 	}
-	if w.err == nil {
-		n, w.err = w.rest.Write(p)
-	}
+	n, w.err = w.rest.Write(p)
 	return n, w.err
+}
+
+// startStream creates the block, and writes what has been gathered.
+func (w *blockWriter) startStream() (err error) {
+	w.rest, err = w.store.Create(w.ctx, w.id, w.option)
+	if err != nil {
+		return err
+	}
+	_, err = w.rest.Write(w.head.Bytes())
+	return err
 }
 
 // explain returns the error of an encoding that ended with err.
@@ -62,11 +74,13 @@ func (w *blockWriter) explain(err error) error {
 }
 
 // commit publishes the block, unless its encoding failed, and returns its version.
-func (w *blockWriter) commit(encodeErr error) (uint64, error) {
-	err := w.explain(encodeErr)
-	if err == nil && w.rest != nil {
+func (w *blockWriter) commit(encodeErr error) (version uint64, err error) {
+	if err := w.explain(encodeErr); err != nil {
+		return 0, err
+	}
+	if w.rest != nil {
 		err = w.rest.Commit()
-	} else if err == nil {
+	} else {
 		err = w.store.Put(w.ctx, w.id, w.head.Bytes(), w.option)
 	}
 	return w.result.Version, err

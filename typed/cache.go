@@ -28,13 +28,14 @@ func (c *Cache[T]) Put(ctx context.Context, id string, value T, options ...block
 }
 
 func (c *Cache[T]) put(ctx context.Context, id string, value T, o backend.PutOptions) error {
-	if err := c.shelf.Values.Check(ctx, id, o); err != nil {
+	if err := c.shelf.internals.Values.Check(ctx, id, o); err != nil {
 		return err
 	}
 	room := c.shelf.newRoom(id)
 	defer room.release()
 	if blockd.Level(o.Level) != blockd.DiskOnly {
-		if size := c.codec.Size(value); room.fit(ctx, size, 0) {
+		size := c.codec.Size(value)
+		if fits := room.fit(ctx, size, 0); fits {
 			return c.shelf.put(ctx, id, value, size, &room, o)
 		}
 	}
@@ -61,7 +62,8 @@ func (c *Cache[T]) Get(ctx context.Context, id string) (T, error) {
 	if info := block.Info(); info.Level != blockd.DiskOnly {
 		room := c.shelf.newRoom(id)
 		defer room.release()
-		if size := c.codec.Size(value); room.fit(ctx, size, 0) {
+		size := c.codec.Size(value)
+		if fits := room.fit(ctx, size, 0); fits {
 			c.shelf.keep(info, value, size, &room)
 		}
 	}
@@ -87,12 +89,14 @@ func (c *Cache[T]) GetOrCompute(ctx context.Context, id string, compute func(con
 		return err
 	}, func(ctx context.Context) (overtaken bool, err error) {
 		o := ifAbsent(options)
-		if err = c.shelf.Values.Check(ctx, id, o); err == nil {
-			if value, err = compute(ctx); err != nil {
-				return false, err
-			}
-			err = c.put(ctx, id, value, o)
+		if err := c.shelf.internals.Values.Check(ctx, id, o); err != nil {
+			return errors.Is(err, blockd.ErrExists), err
 		}
+		value, err = compute(ctx)
+		if err != nil {
+			return false, err
+		}
+		err = c.put(ctx, id, value, o)
 		return errors.Is(err, blockd.ErrExists), err
 	})
 	if err != nil {

@@ -52,11 +52,15 @@ type stringCodec struct{}
 
 func (stringCodec) Size(value string) int64 { return stringHeader + int64(len(value)) }
 
-func (stringCodec) Encode(w io.Writer, value string) (err error) {
-	for n := 0; len(value) > 0 && err == nil; value = value[n:] {
-		n, err = io.WriteString(w, value[:min(len(value), chunk)])
+func (stringCodec) Encode(w io.Writer, value string) error {
+	for len(value) > 0 {
+		n, err := io.WriteString(w, value[:min(len(value), chunk)])
+		if err != nil {
+			return err
+		}
+		value = value[n:]
 	}
-	return err
+	return nil
 }
 
 func (stringCodec) Decode(r io.Reader, size int64) (string, error) {

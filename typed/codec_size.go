@@ -59,13 +59,17 @@ func (s *sizer) visit(v reflect.Value) {
 			s.todo = append(s.todo, v)
 		}
 	case reflect.Pointer, reflect.Map, reflect.Slice:
-		if !v.IsNil() && v.Type() != reflect.TypeFor[*time.Location]() && s.isNew(v) {
+		if v.IsNil() || v.Type() == reflect.TypeFor[*time.Location]() {
+			return
+		}
+		if first := s.markSeen(v); first {
 			s.todo = append(s.todo, v)
 		}
 	}
 }
 
-func (s *sizer) isNew(v reflect.Value) bool {
+// markSeen reports whether this is the first reference to what v points to.
+func (s *sizer) markSeen(v reflect.Value) (first bool) {
 	ref := reference{to: v.Pointer(), of: v.Type()}
 	if v.Kind() == reflect.Slice {
 		ref.length = v.Len()

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"reflect"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
@@ -43,7 +42,7 @@ func (c *SeqCache[T]) Put(ctx context.Context, id string, elements iter.Seq2[T, 
 }
 
 func (c *SeqCache[T]) put(ctx context.Context, id string, elements iter.Seq2[T, error], o backend.PutOptions) error {
-	if err := c.shelf.Values.Check(ctx, id, o); err != nil {
+	if err := c.shelf.internals.Values.Check(ctx, id, o); err != nil {
 		return err
 	}
 	u := c.unroll(ctx, id, blockd.Level(o.Level) != blockd.DiskOnly)
@@ -58,14 +57,17 @@ func (c *SeqCache[T]) put(ctx context.Context, id string, elements iter.Seq2[T, 
 		if err != nil {
 			return err
 		}
-		if !u.add(ctx, element) {
-			err = e.add(u.elements...)
-			if u.abandon(); err == nil {
-				err = e.add(element)
-			}
-			if err != nil {
-				return w.explain(err)
-			}
+		if gathered := u.add(ctx, element); gathered {
+			continue
+		}
+		// From the first element that finds no room on, the sequence is encoded.
+		err = e.add(u.elements...)
+		u.abandon()
+		if err != nil {
+			return w.explain(err)
+		}
+		if err := e.add(element); err != nil {
+			return w.explain(err)
 		}
 	}
 	if u.fits {
@@ -96,10 +98,11 @@ func (c *SeqCache[T]) GetOrCompute(ctx context.Context, id string, compute func(
 			return err
 		}
 		err = c.shelf.once(ctx, id, look, func(inside context.Context) (overtaken bool, err error) {
-			var failed bool // compute did, so whatever err wraps is not about this id
+			var failed bool // compute has failed, so an ErrExists in err is not about this id
 			err = c.put(inside, id, func(yield func(T, error) bool) {
 				for element, err := range compute(inside) {
-					if failed = err != nil; !yield(element, err) {
+					failed = err != nil
+					if !yield(element, err) {
 						return
 					}
 				}
@@ -107,7 +110,8 @@ func (c *SeqCache[T]) GetOrCompute(ctx context.Context, id string, compute func(
 			if err != nil {
 				return !failed && errors.Is(err, blockd.ErrExists), err
 			}
-			if err = look(ctx); isMissing(err) {
+			err = look(ctx)
+			if isMissing(err) {
 				read, err = func(yield func(T, error) bool) { compute(ctx)(yield) }, nil
 			}
 			return false, err
@@ -121,25 +125,19 @@ type reading[T any] iter.Seq2[T, error]
 
 func readFrom[T any](open func() (reading[T], error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		if read, err := open(); err == nil {
-			read(yield)
-		} else {
+		read, err := open()
+		if err != nil {
 			var none T
 			yield(none, err)
+			return
 		}
+		read(yield)
 	}
 }
 
 func (c *SeqCache[T]) open(ctx context.Context, id string) (reading[T], error) {
-	if it, v := c.shelf.find(ctx, id); it != nil && c.shelf.Heap.Pin(v) {
-		return func(yield func(T, error) bool) {
-			defer c.shelf.Heap.Unpin(v)
-			for _, element := range it.value {
-				if !yield(element, nil) {
-					return
-				}
-			}
-		}, nil
+	if read := c.openDecoded(ctx, id); read != nil {
+		return read, nil
 	}
 	block, err := c.shelf.store.Get(ctx, id)
 	if err != nil {
@@ -151,13 +149,33 @@ func (c *SeqCache[T]) open(ctx context.Context, id string) (reading[T], error) {
 	}, nil
 }
 
+// openDecoded returns nil unless this cache has the sequence on the heap.
+func (c *SeqCache[T]) openDecoded(ctx context.Context, id string) reading[T] {
+	it, v := c.shelf.find(ctx, id)
+	if it == nil {
+		return nil
+	}
+	if pinned := c.shelf.internals.Heap.Pin(v); !pinned {
+		return nil
+	}
+	return func(yield func(T, error) bool) {
+		defer c.shelf.internals.Heap.Unpin(v)
+		for _, element := range it.value {
+			if !yield(element, nil) {
+				return
+			}
+		}
+	}
+}
+
 func (c *SeqCache[T]) decode(ctx context.Context, block *blockd.Block, yield func(T, error) bool) {
 	info, r := block.Info(), &blockReader{block: block}
 	// Nothing is evicted for a sequence that is too large even when encoded.
-	u := c.unroll(ctx, info.ID, info.Level != blockd.DiskOnly && info.Size <= c.shelf.Heap.MaxCost())
+	u := c.unroll(ctx, info.ID, info.Level != blockd.DiskOnly && info.Size <= c.shelf.internals.Heap.MaxCost())
 	defer u.abandon()
 	for element, err := range decodeAll(r, info.Size, c.codec) {
-		if err = r.explain(err); err == nil {
+		err = r.explain(err)
+		if err == nil {
 			err = ctx.Err()
 		}
 		if err != nil {
@@ -165,7 +183,7 @@ func (c *SeqCache[T]) decode(ctx context.Context, block *blockd.Block, yield fun
 			yield(none, err)
 			return
 		}
-		if !u.add(ctx, element) {
+		if gathered := u.add(ctx, element); !gathered {
 			u.abandon()
 		}
 		if !yield(element, nil) {
@@ -175,48 +193,4 @@ func (c *SeqCache[T]) decode(ctx context.Context, block *blockd.Block, yield fun
 	if u.fits {
 		c.shelf.keep(info, u.elements, u.size(), &u.room)
 	}
-}
-
-// An unrolling gathers elements on the heap for as long as there is room.
-type unrolling[T any] struct {
-	codec    Codec[T]
-	room     room
-	fits     bool
-	elements []T
-	slot     int64 // the size of a place in elements
-	beyond   int64 // what the elements take outside their places
-}
-
-func (c *SeqCache[T]) unroll(ctx context.Context, id string, wanted bool) *unrolling[T] {
-	u := &unrolling[T]{codec: c.codec, room: c.shelf.newRoom(id), slot: int64(reflect.TypeFor[T]().Size())}
-	u.fits = wanted && u.room.fit(ctx, 0, 0)
-	return u
-}
-
-func (u *unrolling[T]) size() int64 { return int64(cap(u.elements))*u.slot + u.beyond }
-
-// add reports false, and leaves the element out, if there is no room for it. The
-// room grows by half at a time, so that the account is seldom asked.
-func (u *unrolling[T]) add(ctx context.Context, element T) bool {
-	if !u.fits {
-		return false
-	}
-	places := cap(u.elements)
-	if len(u.elements) == places {
-		places += places/4 + 4
-	}
-	beyond := u.beyond + max(u.codec.Size(element)-u.slot, 0)
-	if size := int64(places)*u.slot + beyond; !u.room.fit(ctx, size, size/2) {
-		return false
-	}
-	if places > cap(u.elements) {
-		u.elements = append(make([]T, 0, places), u.elements...)
-	}
-	u.elements, u.beyond = append(u.elements, element), beyond
-	return true
-}
-
-func (u *unrolling[T]) abandon() {
-	u.fits, u.elements = false, nil
-	u.room.release()
 }

@@ -38,9 +38,12 @@ func (e *encoder[T]) add(elements ...T) error {
 		e.pending = binary.AppendUvarint(e.pending, uint64(e.element.Len()))
 		if len(e.pending)+e.element.Len() < seqBuffer {
 			e.pending = append(e.pending, e.element.Bytes()...)
-		} else if err := e.flush(); err != nil {
+			continue
+		}
+		if err := e.flush(); err != nil {
 			return err
-		} else if _, err := e.element.WriteTo(e.w); err != nil {
+		}
+		if _, err := e.element.WriteTo(e.w); err != nil {
 			return err
 		}
 	}
@@ -58,18 +61,20 @@ func decodeAll[T any](r io.Reader, size int64, codec Codec[T]) iter.Seq2[T, erro
 	return func(yield func(T, error) bool) {
 		whole := &io.LimitedReader{R: r, N: size}
 		d := decoder[T]{codec: codec, whole: whole, buffered: bufio.NewReaderSize(whole, int(min(size, seqBuffer)))}
-		var element T
-		err := d.header()
-		for i := 0; err == nil && d.left() > 0; i++ {
-			if element, err = d.next(); err != nil {
-				err = fmt.Errorf("element %d: %w", i, err)
-			} else if !yield(element, nil) {
+		var none T
+		if err := d.header(); err != nil {
+			yield(none, err)
+			return
+		}
+		for i := 0; d.left() > 0; i++ {
+			element, err := d.next()
+			if err != nil {
+				yield(none, fmt.Errorf("element %d: %w", i, err))
 				return
 			}
-		}
-		if err != nil {
-			var none T
-			yield(none, err)
+			if !yield(element, nil) {
+				return
+			}
 		}
 	}
 }
@@ -85,9 +90,11 @@ func (d *decoder[T]) left() int64 { return d.whole.N + int64(d.buffered.Buffered
 
 func (d *decoder[T]) header() error {
 	var header [len(seqMagic) + 1]byte
-	if _, err := io.ReadFull(d.buffered, header[:]); err != nil || string(header[:len(seqMagic)]) != seqMagic {
+	_, err := io.ReadFull(d.buffered, header[:])
+	if err != nil || string(header[:len(seqMagic)]) != seqMagic {
 		return errors.New("the block is not a sequence")
-	} else if version := header[len(seqMagic)]; version != seqVersion {
+	}
+	if version := header[len(seqMagic)]; version != seqVersion {
 		return fmt.Errorf("the sequence has format version %d, and only %d is known", version, seqVersion)
 	}
 	return nil
@@ -97,12 +104,15 @@ func (d *decoder[T]) next() (element T, err error) {
 	size, err := binary.ReadUvarint(d.buffered)
 	if err != nil {
 		return element, err
-	} else if size > uint64(d.left()) {
+	}
+	if size > uint64(d.left()) {
 		return element, fmt.Errorf("it claims %d bytes and %d are left", size, d.left())
 	}
 	d.element = io.LimitedReader{R: d.buffered, N: int64(size)}
-	if element, err = d.codec.Decode(&d.element, int64(size)); err == nil {
-		_, err = d.buffered.Discard(int(d.element.N))
+	element, err = d.codec.Decode(&d.element, int64(size))
+	if err != nil {
+		return element, err
 	}
+	_, err = d.buffered.Discard(int(d.element.N)) // whatever the codec left unread
 	return element, err
 }

@@ -15,9 +15,9 @@ import (
 // A shelf is what both kinds of cache do with the store and its heap pool. V is
 // what they keep for an id.
 type shelf[V any] struct {
-	*backend.Internals
-	store  *blockd.Store
-	encode func(io.Writer, V) error
+	internals *backend.Internals
+	store     *blockd.Store
+	encode    func(io.Writer, V) error
 }
 
 func newShelf[V any](store *blockd.Store, encode func(io.Writer, V) error) *shelf[V] {
@@ -30,8 +30,8 @@ type item[V any] struct {
 	value V
 }
 
-// Save runs on whichever goroutine needs the block, which did nothing to deserve
-// the codec's panic.
+// Save turns a codec's panic into an error, since it runs on whichever goroutine needs
+// the block, and that may have nothing to do with this cache.
 func (it *item[V]) Save(ctx context.Context, v *heappool.Value) (err error) {
 	defer func() {
 		if p := recover(); p != nil {
@@ -49,53 +49,13 @@ func (it *item[V]) Save(ctx context.Context, v *heappool.Value) (err error) {
 // find returns an id's value if this shelf put it on the heap. Another's may have
 // been made by another codec, so it is reached through its bytes.
 func (s *shelf[V]) find(ctx context.Context, id string) (*item[V], *heappool.Value) {
-	if v := s.Values.Find(ctx, id); v != nil {
+	if v := s.internals.Values.Find(ctx, id); v != nil {
 		if it, ok := v.Contents.(*item[V]); ok && it.shelf == s {
 			return it, v
 		}
 	}
 	return nil, nil
 }
-
-// A room is heap storage for a value that is not in the pool yet.
-type room struct {
-	heap     *heappool.Pool
-	overhead int64
-	held     int64
-}
-
-func (s *shelf[V]) newRoom(id string) room {
-	return room{heap: s.Heap, overhead: heappool.Overhead + int64(len(id))}
-}
-
-// fit makes the room large enough for size bytes, and if it has to grow adds spare
-// ones where they can be had. It reports false if the value should not be kept.
-func (r *room) fit(ctx context.Context, size, spare int64) bool {
-	most := r.heap.MaxCost()
-	if size < 0 || size > most-r.overhead {
-		return false
-	}
-	cost := size + r.overhead
-	return cost <= r.held || spare > 0 && r.grow(ctx, min(cost+spare, most)) || r.grow(ctx, cost)
-}
-
-// grow drops its error: the value then goes to the store, which meets any that matters.
-func (r *room) grow(ctx context.Context, to int64) bool {
-	if r.heap.AcquireStorage(ctx, to-r.held) != nil {
-		return false
-	}
-	r.held = to
-	return true
-}
-
-func (r *room) shrink(to int64) {
-	if r.held > to {
-		r.heap.ReleaseStorage(r.held - to)
-		r.held = to
-	}
-}
-
-func (r *room) release() { r.shrink(0) }
 
 // entry returns the pool's entry for a value, whose room it cuts to size.
 func (s *shelf[V]) entry(id string, value V, size int64, r *room, level blockd.Level) *heappool.Value {
@@ -106,21 +66,24 @@ func (s *shelf[V]) entry(id string, value V, size int64, r *room, level blockd.L
 // put stores a value for which there is room.
 func (s *shelf[V]) put(ctx context.Context, id string, value V, size int64, r *room, o backend.PutOptions) error {
 	v := s.entry(id, value, size, r, blockd.Level(o.Level))
-	taken, err := s.Values.Hold(ctx, v, o)
+	taken, err := s.internals.Values.Hold(ctx, v, o)
 	if !taken && err == nil {
 		var version uint64
 		version, err = s.write(ctx, id, value, o)
-		taken = err == nil && s.Values.Keep(v, version)
+		if err == nil {
+			taken = s.internals.Values.Keep(v, version)
+		}
 	}
 	if taken {
-		r.held = 0
+		r.held = 0 // the pool releases it from now on
 	}
 	return err
 }
 
 // keep offers a decoded value for which there is room.
 func (s *shelf[V]) keep(block blockd.Info, value V, size int64, r *room) {
-	if s.Values.Keep(s.entry(block.ID, value, size, r, block.Level), block.Version) {
+	v := s.entry(block.ID, value, size, r, block.Level)
+	if taken := s.internals.Values.Keep(v, block.Version); taken {
 		r.held = 0
 	}
 }
@@ -134,7 +97,7 @@ func (s *shelf[V]) write(ctx context.Context, id string, value V, o backend.PutO
 
 // once calls look and, in its turn and if the id is missing or damaged, compute.
 func (s *shelf[V]) once(ctx context.Context, id string, look func(context.Context) error, compute flight.Step) error {
-	err := s.Flights.Do(ctx, id, func(ctx context.Context) (bool, error) {
+	err := s.internals.Flights.Do(ctx, id, func(ctx context.Context) (bool, error) {
 		err := look(ctx)
 		return isMissing(err), err
 	}, compute)

@@ -13,7 +13,8 @@ var ErrRecursive = errors.New("it is needed by its own computation")
 
 // A Group is the computations of one store. The zero value is ready.
 type Group struct {
-	// Closed, when it is closed, sends all waiters to look again. That must fail.
+	// When Closed is closed, all waiters look again. Those looks must end in an error,
+	// or the waiters would spin.
 	Closed <-chan struct{}
 
 	mu      lockorder.Mutex
@@ -32,12 +33,14 @@ type inside chan struct{}
 // compute returns or panics, and at once if its context ends.
 func (g *Group) Do(ctx context.Context, id string, look, compute Step) error {
 	for {
-		if missing, err := look(ctx); !missing {
+		missing, err := look(ctx)
+		if !missing {
 			return err
 		}
 		done, mine := g.join(id)
 		if mine {
-			if missing, err := g.lead(ctx, id, done, look, compute); !missing {
+			missing, err = g.lead(ctx, id, done, look, compute)
+			if !missing {
 				return err
 			}
 			continue
@@ -54,10 +57,13 @@ func (g *Group) Do(ctx context.Context, id string, look, compute Step) error {
 	}
 }
 
+// join returns the channel that the end of id's turn closes. If nobody had the turn,
+// it is now the caller's.
 func (g *Group) join(id string) (done chan struct{}, mine bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if done = g.flights[id]; done != nil {
+	done = g.flights[id]
+	if done != nil {
 		return done, false
 	}
 	if g.flights == nil {
@@ -67,6 +73,7 @@ func (g *Group) join(id string) (done chan struct{}, mine bool) {
 	return g.flights[id], true
 }
 
+// lead takes the caller through its turn, and ends that.
 func (g *Group) lead(ctx context.Context, id string, done chan struct{}, look, compute Step) (missing bool, err error) {
 	leave := func() {
 		g.mu.Lock()
@@ -81,7 +88,8 @@ func (g *Group) lead(ctx context.Context, id string, done chan struct{}, look, c
 		}
 	}()
 	// A whole turn may have passed since the caller looked.
-	if missing, err := look(ctx); !missing {
+	missing, err = look(ctx)
+	if !missing {
 		return false, err
 	}
 	return compute(context.WithValue(ctx, inside(done), true))

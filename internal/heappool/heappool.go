@@ -48,7 +48,7 @@ type Value struct {
 	node   evict.Node
 	pins   int
 	saving chan struct{} // closed when the save under way ends
-	failed bool          // its last save did
+	failed bool          // its last save failed
 }
 
 const (
@@ -134,10 +134,11 @@ func (p *Pool) FindUnsaved(id string) *Value {
 		if v == nil {
 			break
 		}
-		// One that is gone by now may have a successor.
-		if state := v.state.Load(); state == unsaved {
+		state := v.state.Load()
+		if state == unsaved {
 			return v
-		} else if state != gone {
+		}
+		if state != gone { // a value that is gone by now may have a successor
 			break
 		}
 	}
@@ -177,7 +178,8 @@ func (p *Pool) Keep(v *Value, version uint64) bool {
 	return true
 }
 
-// Published follows a put. From is the value that the put saved, or nil.
+// Published tells the pool that a put has given an id a new version. From is the value
+// that the put saved, or nil. Any other value of the id is out of date, and leaves.
 func (p *Pool) Published(id string, from *Value, version uint64) {
 	v := p.Find(id)
 	if v == nil {
@@ -195,7 +197,10 @@ func (p *Pool) Published(id string, from *Value, version uint64) {
 // Drop removes an id's value, and reports whether there was an unsaved one.
 func (p *Pool) Drop(id string) (wasUnsaved bool) {
 	v := p.Find(id)
-	return v != nil && p.Remove(v)
+	if v == nil {
+		return false
+	}
+	return p.Remove(v)
 }
 
 // Remove is Drop for one value, which may have left already.
@@ -218,11 +223,12 @@ func (p *Pool) Pin(v *Value) bool {
 	return true
 }
 
-// Unpin follows a successful Pin.
+// Unpin undoes a successful Pin.
 func (p *Pool) Unpin(v *Value) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if v.pins--; v.pins == 0 && v.state.Load() == gone {
+	v.pins--
+	if v.pins == 0 && v.state.Load() == gone {
 		p.ReleaseStorage(v.Cost)
 	}
 }
@@ -285,7 +291,7 @@ func (p *Pool) insert(v, old *Value) {
 	p.remove(old)
 }
 
-// remove returns the bytes that it released.
+// remove takes v out of the table, and returns the bytes that this released.
 func (p *Pool) remove(v *Value) int64 {
 	if v.state.Load() == gone {
 		return 0
@@ -302,13 +308,16 @@ func (p *Pool) remove(v *Value) int64 {
 	return v.Cost
 }
 
+// become changes v's state, and keeps the counts of unsaved values right.
 func (p *Pool) become(v *Value, state uint64) {
-	if v.state.Swap(state) == unsaved {
-		delete(p.unsaved, v)
-		p.pending.Add(-1)
-		if v.failed {
-			p.failing--
-		}
+	was := v.state.Swap(state)
+	if was != unsaved {
+		return
+	}
+	delete(p.unsaved, v)
+	p.pending.Add(-1)
+	if v.failed {
+		p.failing--
 	}
 }
 
