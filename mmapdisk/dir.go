@@ -1,131 +1,62 @@
 package mmapdisk
 
 import (
-	"context"
-	"errors"
-	"fmt"
+	"cmp"
 	"slices"
 	"sync/atomic"
-	"syscall"
 	"time"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/wake"
 )
-
-// maxStrikes is how many failures in a row, at growing intervals, get a
-// directory set aside.
-const maxStrikes = 5
 
 // A dir is one of a disk's directories.
 type dir struct {
-	vfs.Dir
+	fs   vfs.Dir
 	path string
-	id   string
+	id   string // as the members list it
 
-	appending turn
-	syncs     flusher
-	syncErr   error // for good; guarded by the turn in syncs
-	// gone means set aside until the next Open. Its records may still be
-	// readable, but nothing is written there, not even a mark.
-	gone atomic.Bool
+	appendTurn wake.Turn
+	syncs      flusher
+	syncErr    error // never cleared; guarded by the lead in syncs
+	// aside means set aside until the next Open. The directory's records may still
+	// be readable, but nothing is written there, not even a mark.
+	aside atomic.Bool
 
-	// Guarded by Disk.mu.
+	// Guarded by ledger.mu.
 	active    *segment
 	spares    []*segment
 	allocated int64
-	trouble   error
-	strikes   int
-	retryAt   time.Time
+	health    health
 }
+
+// newDir returns a directory that has yet to be opened.
+func newDir(path string) *dir {
+	return &dir{path: path, appendTurn: wake.NewTurn(lockorder.Append)}
+}
+
+func (dir *dir) isAside() bool { return dir.aside.Load() }
 
 // present tells a lost file from a lost directory.
 func (dir *dir) present() bool {
-	_, err := dir.Size(identityFile)
+	_, err := dir.fs.Size(identityFile)
 	return err == nil
 }
 
-// recovered notes a successful sync. Disk.mu is held.
-func (dir *dir) recovered() {
-	if !dir.gone.Load() && time.Now().After(dir.retryAt) {
-		dir.trouble, dir.strikes = nil, 0
+// dirsToFill lists the directories that may take new data, the emptiest first.
+// Those that failed lately are left out, unless all did.
+func (l *ledger) dirsToFill() []*dir {
+	if len(l.dirs) == 1 {
+		return l.dirs
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	dirs := slices.DeleteFunc(slices.Clone(l.dirs), (*dir).isAside)
+	if slices.ContainsFunc(dirs, func(dir *dir) bool { return !dir.health.resting(now) }) {
+		dirs = slices.DeleteFunc(dirs, func(dir *dir) bool { return dir.health.resting(now) })
+	}
+	slices.SortStableFunc(dirs, func(a, b *dir) int { return cmp.Compare(a.allocated, b.allocated) })
+	return dirs
 }
-
-// blame holds an error, which may be nil, against a directory if it is the
-// directory's fault. It returns the error for the caller. d.mu is held.
-func (d *Disk) blame(dir *dir, err error) error {
-	switch {
-	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded),
-		errors.Is(err, ErrClosed), errors.Is(err, ErrCorrupt), outOfDescriptors(err), dir.gone.Load():
-		return err
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
-		return fmt.Errorf("%w: %w", ErrFull, err)
-	}
-	dir.trouble = err
-	if now := time.Now(); now.After(dir.retryAt) {
-		dir.strikes = min(dir.strikes+1, maxStrikes)
-		dir.retryAt = now.Add(d.tick << dir.strikes / 8)
-	}
-	if dir.strikes == maxStrikes {
-		d.setAside(dir, err)
-	}
-	return err
-}
-
-func (d *Disk) blameUnlocked(dir *dir, err error) error {
-	if err == nil {
-		return nil
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.blame(dir, err)
-}
-
-// setAside stops using a directory, unless it is the last. d.mu is held.
-func (d *Disk) setAside(failed *dir, cause error) bool {
-	if failed.gone.Load() {
-		return true
-	}
-	failed.trouble = cause
-	if !slices.ContainsFunc(d.dirs, func(other *dir) bool { return other != failed && !other.gone.Load() }) {
-		return false
-	}
-	d.log.Error("setting a directory aside", "dir", failed.path, "error", cause)
-	failed.trouble = fmt.Errorf("set aside: %w", cause)
-	d.absent.Store(true)
-	failed.gone.Store(true)
-	for _, s := range d.segments() {
-		if s.dir != failed {
-			continue
-		}
-		d.recount(s)
-		if d.unsynced[s]&^changedTable != 0 {
-			d.lost = fmt.Errorf("%s failed with writes that were not synced: %w", failed.path, cause)
-		}
-	}
-	d.tidy.ring()
-	return true
-}
-
-// probe sets aside the directories that have been removed or unmounted.
-func (d *Disk) probe() {
-	for _, dir := range d.dirs {
-		if len(d.dirs) == 1 || dir.gone.Load() {
-			continue
-		}
-		_, err := dir.Size(identityFile)
-		d.mu.Lock()
-		if errors.Is(err, errMissing) {
-			d.setAside(dir, err)
-		} else {
-			_ = d.blame(dir, err)
-		}
-		d.mu.Unlock()
-	}
-}
-
-// Absent reports whether one of the disk's directories is missing or set aside.
-// Its records cannot be deleted, and are found again when it returns, so the
-// caller has to remember the ids that it deletes meanwhile, or call
-// [Disk.ForgetAbsent].
-func (d *Disk) Absent() bool { return d.absent.Load() }

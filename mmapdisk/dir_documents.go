@@ -8,9 +8,11 @@ import (
 	"io"
 	"math"
 	"path/filepath"
+
+	"github.com/blockd/blockd/internal/vfs"
 )
 
-// The small files beside the segments, but for the keyFiles. No block depends on these.
+// These small files lie beside the segments and the keyFiles. No block depends on them.
 const (
 	identityFile = "STORE"
 	manifestFile = "CLOSED"
@@ -45,18 +47,25 @@ func documentHeader(version uint32, body []byte) []byte {
 func decodeDocument[T document](b []byte, v *T) error {
 	_, body, _ := bytes.Cut(b, []byte("\n"))
 	var version uint32
-	if _, err := fmt.Sscanf(string(b[:min(len(b), 20)]), "blockd %d", &version); err != nil || !bytes.HasPrefix(b, documentHeader(version, body)) {
+	_, err := fmt.Sscanf(string(b[:min(len(b), 20)]), "blockd %d", &version)
+	if err != nil || !bytes.HasPrefix(b, documentHeader(version, body)) {
 		return errBadDocument
-	} else if version != formatVersion {
+	}
+	if version != formatVersion {
 		return unknownFormat(version)
-	} else if json.Unmarshal(body, v) != nil {
+	}
+	if err := json.Unmarshal(body, v); err != nil {
 		return errBadDocument
 	}
 	return nil
 }
 
+func missingOrDamaged(err error) bool {
+	return errors.Is(err, errMissing) || errors.Is(err, errBadDocument)
+}
+
 func readDocument[T document](dir *dir, name string, v *T) error {
-	f, err := dir.Open(name)
+	f, err := dir.fs.Open(name)
 	if err != nil {
 		return err
 	}
@@ -73,25 +82,33 @@ func readDocument[T document](dir *dir, name string, v *T) error {
 
 // writeDocument replaces a file atomically. The caller syncs the directory.
 func writeDocument[T document](dir *dir, name string, v *T) error {
-	f, err := dir.Create(name + ".new")
+	f, err := dir.fs.Create(name + ".new")
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err = f.WriteAt(0, encodeDocument(v)); err == nil {
-		if err = f.Sync(); err == nil {
-			return dir.Rename(name+".new", name)
-		}
+	if err := overwrite(f, encodeDocument(v)); err != nil {
+		return errors.Join(err, dir.fs.Remove(name+".new"))
 	}
-	return errors.Join(err, dir.Remove(name+".new"))
+	return dir.fs.Rename(name+".new", name)
+}
+
+// overwrite writes b at the start of a file, and syncs it.
+func overwrite(f vfs.File, b []byte) error {
+	if err := f.WriteAt(0, b); err != nil {
+		return err
+	}
+	return f.Sync()
 }
 
 // readEpoch returns zero if the file is missing or damaged.
 func readEpoch(dir *dir) (first uint64, err error) {
 	var e epoch
-	if err := readDocument(dir, epochFile, &e); errors.Is(err, errMissing) || errors.Is(err, errBadDocument) {
+	err = readDocument(dir, epochFile, &e)
+	if missingOrDamaged(err) {
 		return 0, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return 0, err
 	}
 	_, _ = fmt.Sscanf(string(e), "%d", &first)
@@ -101,35 +118,14 @@ func readEpoch(dir *dir) (first uint64, err error) {
 func writeEpoch(dir *dir, first uint64) error {
 	e := epoch(fmt.Sprintf("%020d", first))
 	b := encodeDocument(&e)
-	if size, err := dir.Size(epochFile); err != nil || size != int64(len(b)) {
+	size, err := dir.fs.Size(epochFile)
+	if err != nil || size != int64(len(b)) {
 		return writeDocument(dir, epochFile, &e)
 	}
-	f, err := dir.Open(epochFile)
+	f, err := dir.fs.Open(epochFile)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err := f.WriteAt(0, b); err != nil {
-		return err
-	}
-	return f.Sync()
-}
-
-// writeManifests records a clean close. Without them the next Open is only less
-// well informed, so a full disk is no reason to fail.
-func (d *Disk) writeManifests() {
-	for _, dir := range d.dirs {
-		if dir.gone.Load() {
-			continue
-		}
-		sizes := manifest{}
-		for _, s := range d.segments() {
-			if s.dir == dir && s.state == sealed {
-				sizes[s.name] = s.size.Load()
-			}
-		}
-		if err := writeDocument(dir, manifestFile, &sizes); err != nil {
-			d.log.Warn("cannot record a clean close", "error", err)
-		}
-	}
+	return overwrite(f, b)
 }

@@ -2,19 +2,17 @@ package mmapdisk
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/blockd/blockd/internal/throttle"
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // Errors for [errors.Is].
@@ -54,121 +52,69 @@ type Options struct {
 
 // A Disk keeps records in one or more directories. It is safe for concurrent use.
 type Disk struct {
-	// Fixed once Open returns.
-	dirs         []*dir
-	files        *files
-	limit        int64
 	evicts       bool
-	codec        Codec
-	keys         *keyring
-	maxShared    int64 // the highest cost of a record in a shared segment
-	growing      bool  // segmentSize follows the amount of data
 	firstVersion uint64
-	tick         time.Duration
-	log          *slog.Logger
-	report       func(Damage)
-	readOnly     bool
+	damaged      atomic.Int64
 
-	slots       atomic.Pointer[[]atomic.Pointer[segment]]
-	closed      atomic.Bool
-	closing     atomic.Bool
-	absent      atomic.Bool
-	segmentSize atomic.Int64
-	warmReads   atomic.Int32 // in a row, up to warmRun
-	_           [64]byte     // readers use the fields above, and writers change those below
-	room        atomic.Int64 // total.room less what is reserved
-	nextDir     atomic.Uint32
+	// The parts, from the bottom up.
+	ledger    ledger
+	marker    marker
+	remover   remover
+	syncer    syncer
+	sealer    sealer
+	members   membership
+	allocator allocator
+	appender  appender
+	reclaimer reclaimer
+	tidier    tidier
 
-	taken, written, compactions, damaged atomic.Int64
-
-	batches     chan *batch
-	growTurn    turn
-	reclaimTurn turn
-	spared      int // segments that eviction has passed over in a row; guarded by reclaimTurn
-	marking     flusher
-
-	tidy, seal, compact bell
-	stop                context.CancelFunc
-	workers             sync.WaitGroup
-	ctx                 context.Context // ends at Close
-
-	mu         sync.Mutex
-	owner      Owner
-	members    membership
-	unopened   []DirStats
-	lastNumber uint64
-	freeSlots  []uint32
-	total      tally
-	replaced   int       // entries in the segments' replaces
-	byAge      list.List // of sealed segments, the next to evict first
-	toSeal     []*segment
-	sealedOne  chan struct{} // closed and replaced after each seal
-	toRemove   map[*segment]struct{}
-	unmarked   map[*segment]struct{}
-	suspects   map[*segment]struct{}
-	unsynced   map[*segment]change
-	lost       error // for the next Sync to return
-
-	supersededAt uint64 // marking's count when a replaced record last died
-	deferred     []Loc  // deleted, and live until the marks up to then are written
+	ctx     context.Context // ends at Close
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+	closing atomic.Bool
 }
 
-// Found is told of each live record while a disk opens, by several goroutines at
-// once. The id is valid during the call. If it has now seen two records for one
-// id, it returns the one with the lower version, which is then deleted.
-type Found func(meta Meta, size int64, at Loc) (superseded Loc, err error)
-
-// Open locks the directories, creating any that do not exist, and reports their
-// records. It needs no free space for a directory that has been used before.
-func Open(dirs []string, opts Options, found Found) (*Disk, error) {
-	d, err := newDisk(opts)
-	if err != nil {
-		return nil, err
-	}
-	d.report = func(damage Damage) {
-		d.log.Error("found damage while opening", "file", damage.File, "id", damage.ID, "problem", damage.Problem)
-		if damage.ID != "" {
-			d.damaged.Add(1)
-		}
-	}
-	if err := d.open(d.ctx, dirs, opts.Key, found); err != nil {
-		return nil, errors.Join(err, d.release())
-	}
-	d.tidyUp()
-	d.workers.Go(d.keepTidy)
-	for range 1 + len(d.dirs) {
-		d.workers.Go(d.keepSealing)
-	}
-	return d, nil
-}
-
-func newDisk(opts Options) (*Disk, error) {
+func (opts *Options) check() error {
 	switch {
 	case opts.Limit != 0 && opts.Limit < MinLimit:
-		return nil, fmt.Errorf("a disk limit of %d bytes is too small: the least is %s", opts.Limit, bytesText(MinLimit))
+		return fmt.Errorf("a disk limit of %d bytes is too small: the least is %s", opts.Limit, bytesText(MinLimit))
 	case opts.Codec > Zstd:
-		return nil, fmt.Errorf("unknown codec %d", opts.Codec)
+		return fmt.Errorf("unknown codec %d", opts.Codec)
 	case opts.Key != nil && len(opts.Key) != KeySize:
-		return nil, fmt.Errorf("the key has %d bytes, and must have %d", len(opts.Key), KeySize)
+		return fmt.Errorf("the key has %d bytes, and must have %d", len(opts.Key), KeySize)
 	}
-	d := &Disk{
-		files: newFiles(opts.Env), limit: opts.Limit, evicts: opts.Evict, codec: opts.Codec,
-		tick: cmp.Or(opts.Env.Tick, time.Second), log: throttle.Logger(opts.Logger),
-		batches:  make(chan *batch, min(runtime.GOMAXPROCS(0)+1, 4)),
-		growTurn: make(turn, 1), reclaimTurn: make(turn, 1),
-		tidy: make(bell, 1), seal: make(bell, 1), compact: make(bell, 1),
-		sealedOne: make(chan struct{}),
-		toRemove:  map[*segment]struct{}{}, unmarked: map[*segment]struct{}{},
-		suspects: map[*segment]struct{}{}, unsynced: map[*segment]change{},
+	return nil
+}
+
+// newDisk puts the parts together. The disk has no directory yet.
+func newDisk(opts Options) (*Disk, error) {
+	if err := opts.check(); err != nil {
+		return nil, err
 	}
-	d.members.openDir, d.members.forget = opts.Env.OpenDir, opts.ForgetAbsent
-	d.segmentSize.Store(opts.Env.SegmentSize)
+	d := &Disk{evicts: opts.Evict}
 	d.ctx, d.stop = context.WithCancel(context.Background())
-	slots := make([]atomic.Pointer[segment], 1) // slot 0 stays empty, so that no Loc is zero
-	d.slots.Store(&slots)
-	for range cap(d.batches) {
-		d.batches <- new(batch)
+	l := &d.ledger
+	l.init(opts)
+	d.marker = marker{ledger: l, files: l.files}
+	d.remover = remover{ledger: l, files: l.files, closing: &d.closing}
+	d.syncer = syncer{ledger: l, files: l.files, marker: &d.marker, remover: &d.remover}
+	d.sealer = sealer{ledger: l, files: l.files, marker: &d.marker, syncer: &d.syncer, progress: make(chan struct{})}
+	d.members = membership{ledger: l, syncer: &d.syncer}
+	d.members.mu.SetRank(lockorder.Members)
+	d.allocator = allocator{
+		ledger: l, files: l.files, remover: &d.remover,
+		limit: opts.Limit, growTurn: wake.NewTurn(lockorder.Grow),
 	}
+	d.appender = appender{
+		ledger: l, files: l.files, marker: &d.marker, sealer: &d.sealer, allocator: &d.allocator,
+		codec: opts.Codec, batches: newBatchPool(),
+	}
+	d.reclaimer = reclaimer{
+		ledger: l, marker: &d.marker, remover: &d.remover, syncer: &d.syncer, sealer: &d.sealer,
+		allocator: &d.allocator, appender: &d.appender,
+		evicts: opts.Evict, turn: wake.NewTurn(lockorder.Reclaim),
+	}
+	d.tidier = tidier{ledger: l, marker: &d.marker, remover: &d.remover, allocator: &d.allocator}
 	return d, nil
 }
 
@@ -176,11 +122,10 @@ func newDisk(opts Options) (*Disk, error) {
 // whoever holds the Locs. It is called once. Without it, space comes back only
 // when all records of a segment have been deleted.
 func (d *Disk) Maintain(owner Owner) {
-	d.mu.Lock()
-	d.owner = owner
-	d.mu.Unlock()
-	d.workers.Go(d.keepCompact)
-	d.workers.Go(d.keepScrubbing)
+	d.reclaimer.setOwner(owner)
+	scrubber := &scrubber{ledger: &d.ledger, owner: owner}
+	d.workers.Go(func() { d.reclaimer.run(d.ctx) })
+	d.workers.Go(func() { scrubber.run(d.ctx) })
 }
 
 // FirstVersion returns a number above every version in use before Open, also
@@ -210,72 +155,19 @@ type DirStats struct {
 
 // Stats returns the disk's figures.
 func (d *Disk) Stats() Stats {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	l := &d.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	stats := Stats{
-		Used: d.total.used, Allocated: d.total.allocated,
-		Written: d.written.Load(), Compactions: d.compactions.Load(), Damaged: d.damaged.Load(),
+		Used: l.total.used, Allocated: l.total.allocated,
+		Written: l.written.Load(), Compactions: d.reclaimer.compactions.Load(), Damaged: d.damaged.Load(),
 	}
-	for _, dir := range d.dirs {
-		stats.Dirs = append(stats.Dirs, DirStats{dir.path, dir.allocated, dir.trouble})
+	for _, dir := range l.dirs {
+		stats.Dirs = append(stats.Dirs, DirStats{dir.path, dir.allocated, dir.health.trouble})
 	}
-	stats.Dirs = append(stats.Dirs, d.unopened...)
+	stats.Dirs = append(stats.Dirs, d.members.unopened...)
 	return stats
 }
 
-// Close syncs and seals everything, and unlocks the directories. No write may be
-// in progress. Reads may, and their mappings stay until their records are closed.
-func (d *Disk) Close() error {
-	if d.closing.Swap(true) {
-		return ErrClosed
-	}
-	d.stop()
-	d.workers.Wait()
-	ctx := context.Background()
-
-	d.sealAll()
-	_ = d.sync(ctx) // a failure is either mended by the rescue, or met again below
-	for d.rescue(ctx, time.Time{}) {
-	}
-	d.closeSegments()
-	d.sealAll()
-	d.removeRetired()
-	err := d.Sync(ctx)
-	if err == nil && d.syncRound(ctx, changedTable) == nil {
-		d.writeManifests()
-	}
-	return errors.Join(err, d.release())
-}
-
-// closeSegments ends all appends and gives up the room that was set aside. On a
-// filesystem that is nearly full the spares stay, so that the next Open has room
-// to compact in.
-func (d *Disk) closeSegments() {
-	for _, dir := range d.dirs {
-		_, free, _ := dir.Space()
-		d.mu.Lock()
-		d.deactivate(dir)
-		if free > 4*d.segmentSize.Load() {
-			for _, s := range dir.spares {
-				d.move(s, retired)
-			}
-		}
-		d.mu.Unlock()
-	}
-	for _, s := range d.segments() {
-		d.abandon(s)
-	}
-}
-
-func (d *Disk) release() error {
-	d.stop()
-	d.mu.Lock()
-	d.closed.Store(true)
-	d.mu.Unlock()
-	d.files.close(d.segments())
-	var errs []error
-	for _, dir := range d.dirs {
-		errs = append(errs, dir.Close())
-	}
-	return errors.Join(errs...)
-}
+// firstError returns the first error. When a disk fails, the others say the same.
+func firstError(errs []error) error { return cmp.Or(errs...) }

@@ -24,52 +24,69 @@ func Check(ctx context.Context, dirs []string, opts Options, sound func(meta Met
 	if err != nil {
 		return err
 	}
-	var mu sync.Mutex
-	d.readOnly, d.report = true, func(damage Damage) {
+	var mu sync.Mutex // it has no rank, since it is held across the caller's function
+	o := d.newOpening(opts)
+	o.readOnly = true
+	o.found = func(Meta, int64, Loc) (Loc, error) { return 0, ctx.Err() }
+	o.report = func(damage Damage) {
 		mu.Lock()
 		defer mu.Unlock()
 		damaged(damage)
 	}
-	err = d.open(ctx, dirs, opts.Key, func(Meta, int64, Loc) (Loc, error) { return 0, ctx.Err() })
-	for _, s := range d.segments() {
-		if err == nil {
-			err = d.check(ctx, s, sound)
-		}
-	}
+	err = o.check(ctx, dirs, sound)
 	return errors.Join(err, d.release())
 }
 
-func (d *Disk) check(ctx context.Context, s *segment, sound func(Meta, int64)) error {
+func (o *opening) check(ctx context.Context, dirs []string, sound func(Meta, int64)) error {
+	if err := o.open(ctx, dirs); err != nil {
+		return err
+	}
+	for _, s := range o.ledger.segments() {
+		if err := o.checkSegment(ctx, s, sound); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *opening) checkSegment(ctx context.Context, s *segment, sound func(Meta, int64)) error {
+	keys := o.ledger.keys
 	nameless := map[Loc]string{}
-	err := d.verifyAll(ctx, s, func(int64) error { return ctx.Err() }, func(ordinal uint32, h *header, err error) {
-		if err == nil {
-			meta, _, _ := d.keys.reveal(h)
+	err := s.verifyRecords(ctx, func(int64) error { return ctx.Err() }, func(ordinal uint32, h *header, damage error) {
+		if damage == nil {
+			meta, _, _ := keys.reveal(h)
 			sound(meta, h.size)
 			return
 		}
-		_, problem, _ := strings.Cut(err.Error(), s.name+": ")
-		if id := d.nameOf(h); id == "" {
+		_, problem, _ := strings.Cut(damage.Error(), s.name+": ")
+		id := keys.idOf(h)
+		if id == "" {
 			nameless[s.loc(ordinal)] = problem
-		} else {
-			d.report(Damage{File: s.path(), ID: id, Problem: problem})
+			return
 		}
+		o.report(Damage{File: s.path(), ID: id, Problem: problem})
 	})
 	if err != nil || len(nameless) == 0 {
 		return err
 	}
+	return o.reportNameless(ctx, s, nameless)
+}
 
-	// The table still knows the ids of records whose headers are damaged.
-	again := &segment{disk: d, dir: s.dir, name: s.name, salt: s.salt, slot: s.slot, state: private}
-	defer d.files.unmapIdle(again)
-	defer d.files.closeFile(again)
-	report := d.report
-	defer func() { d.report = report }()
-	d.report = func(Damage) {} // the rest has been reported
-	o := &opening{Disk: d, found: func(meta Meta, _ int64, at Loc) (Loc, error) {
-		if problem, ok := nameless[at]; ok {
-			report(Damage{File: s.path(), ID: string(meta.ID), Problem: problem})
+// reportNameless reports the problems of records whose headers are damaged. It loads
+// the segment again, because its table still knows their ids.
+func (o *opening) reportNameless(ctx context.Context, s *segment, problems map[Loc]string) error {
+	again := newSegment(o.ledger, s.dir, s.number, s.salt)
+	again.slot = s.slot
+	defer o.ledger.files.unmapIdle(again)
+	defer o.ledger.files.closeFile(again)
+
+	l := o.newLoader(again)
+	l.report = func(Damage) {} // the rest has been reported
+	l.found = func(meta Meta, _ int64, at Loc) error {
+		if problem, ok := problems[at]; ok {
+			o.report(Damage{File: s.path(), ID: string(meta.ID), Problem: problem})
 		}
-		return 0, nil
-	}}
-	return (&loader{opening: o, s: again}).load(ctx)
+		return nil
+	}
+	return l.load(ctx)
 }

@@ -67,7 +67,8 @@ func (c *caller) compare(k *keeper, id string) error {
 		var written bytes.Buffer
 		read, viewed := make([]byte, len(want)), want
 		_, err := r.WriteTo(ctx, &written, int64(off), int64(len(want)))
-		if err = errors.Join(err, r.ReadAt(ctx, read, int64(off))); err == nil && r.Viewable() {
+		err = errors.Join(err, r.ReadAt(ctx, read, int64(off)))
+		if err == nil && r.Viewable() {
 			err = r.View(ctx, func(b []byte) error {
 				viewed = bytes.Clone(b[off:][:len(want)])
 				return nil
@@ -96,7 +97,8 @@ func TestRandomCallsAgreeWithAMap(t *testing.T) {
 				}
 				for round := range 6 {
 					opts := Options{Codec: Codec(round % 3), Limit: []int64{0, 2 << 20, 6 << 20}[seed%3]}
-					if opts.Env.OpenDir = faultfs.New().OpenDir; opts.Limit == 0 {
+					opts.Env.OpenDir = faultfs.New().OpenDir
+					if opts.Limit == 0 {
 						opts = small(opts)
 					}
 					if round%2 == 1 {
@@ -119,7 +121,8 @@ func runRound(t *testing.T, k *keeper, callers []*caller) {
 				err = c.compare(k, fmt.Sprint(c.name, "/", i))
 			}
 			for i := 0; i < 300 && err == nil; i++ {
-				if err = c.step(k); k.limit > 0 && k.overLimit() {
+				err = c.step(k)
+				if k.allocator.overLimit() {
 					err = fmt.Errorf("over the limit: %+v", k.Stats())
 				}
 			}
@@ -130,8 +133,8 @@ func runRound(t *testing.T, k *keeper, callers []*caller) {
 	}
 	running.Wait()
 	synctest.Wait()
-	if room := k.room.Load(); room != k.total.room {
-		t.Errorf("%d bytes are still reserved", k.total.room-room)
+	if room := k.ledger.room.Load(); room != k.ledger.total.room {
+		t.Errorf("%d bytes are still reserved", k.ledger.total.room-room)
 	}
 	check(t, k.Close())
 }

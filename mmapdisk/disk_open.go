@@ -8,82 +8,137 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/vfs"
 )
 
 // epochStride is how many versions one Open may use if the clock is set back.
 // Otherwise the clock, in nanoseconds, stays ahead of any count.
 const epochStride = 1 << 40
 
-// An opening is the state of one Open or Check.
-type opening struct {
-	*Disk
-	key   []byte
-	found Found
+// Found is told of each live record while a disk opens, by several goroutines at
+// once. The id is valid during the call. If it has now seen two records for one
+// id, it returns the one with the lower version, which is then deleted.
+type Found func(meta Meta, size int64, at Loc) (superseded Loc, err error)
 
-	results    sync.Mutex
-	loaded     []*loader
+// Open locks the directories, creating any that do not exist, and reports their
+// records. It needs no free space for a directory that has been used before.
+func Open(dirs []string, opts Options, found Found) (*Disk, error) {
+	d, err := newDisk(opts)
+	if err != nil {
+		return nil, err
+	}
+	o := d.newOpening(opts)
+	o.found = found
+	o.report = func(damage Damage) {
+		d.ledger.log.Error("found damage while opening", "file", damage.File, "id", damage.ID, "problem", damage.Problem)
+		if damage.ID != "" {
+			d.damaged.Add(1)
+		}
+	}
+	if err := o.open(d.ctx, dirs); err != nil {
+		return nil, errors.Join(err, d.release())
+	}
+	d.firstVersion = o.version
+	d.tidier.tidyUp(d.ctx)
+	d.workers.Go(func() { d.tidier.run(d.ctx) })
+	for range 1 + len(d.ledger.dirs) {
+		d.workers.Go(func() { d.sealer.run(d.ctx) })
+	}
+	return d, nil
+}
+
+// An opening is the state of one Open, Check or Rekey.
+type opening struct {
+	ledger    *ledger
+	marker    *marker
+	syncer    *syncer
+	members   *membership
+	allocator *allocator
+
+	openDir      func(path string, readOnly bool) (vfs.Dir, error)
+	key          []byte
+	forgetAbsent bool
+	readOnly     bool
+	found        Found
+	report       func(Damage)
+
+	loaders []*loader
+
+	mu         lockorder.Mutex // guards what follows while loaders run
 	superseded []Loc
 	version    uint64 // the lowest that has surely not been used
 }
 
-func (d *Disk) open(ctx context.Context, paths []string, key []byte, found Found) error {
-	candidates, err := d.openDirs(paths)
-	if err == nil {
-		err = d.unlock(candidates, key)
+// newOpening returns an opening that keeps quiet about damage.
+func (d *Disk) newOpening(opts Options) *opening {
+	o := &opening{
+		ledger: &d.ledger, marker: &d.marker, syncer: &d.syncer, members: &d.members, allocator: &d.allocator,
+		openDir: opts.Env.OpenDir, key: opts.Key, forgetAbsent: opts.ForgetAbsent, report: func(Damage) {},
 	}
+	if o.openDir == nil {
+		o.openDir = vfs.OpenDir
+	}
+	return o
+}
+
+func (o *opening) open(ctx context.Context, paths []string) error {
+	candidates, err := o.openDirs(paths)
 	if err != nil {
 		return err
 	}
-	o := &opening{Disk: d, key: key, found: found, version: uint64(max(time.Now().UnixNano(), 1))}
+	if err := o.findDataKey(candidates, o.key); err != nil {
+		return err
+	}
+	o.version = uint64(max(time.Now().UnixNano(), 1))
+	if err := o.forEach(ctx, candidates, o.loadDir); err != nil {
+		return err
+	}
 	var capacity int64
 	for _, c := range candidates {
-		if err := o.excuse(c.dir, o.loadDir(ctx, c)); err != nil {
-			return err
-		}
-		total, _, _ := c.Space()
+		total, _, _ := c.dir.fs.Space()
 		capacity += total
 	}
-	d.chooseSizes(capacity)
-	d.firstVersion = o.version
-	if d.readOnly {
-		o.enroll()
+	o.ledger.chooseSizes(o.allocator.capped(capacity))
+	if o.readOnly {
+		o.enterSegments()
 		return nil
 	}
-	for _, step := range []func(context.Context, *candidate) error{o.introduce, o.claimDir} {
-		for _, c := range candidates {
-			if c.gone.Load() {
-				continue
-			}
-			if err := o.excuse(c.dir, step(ctx, c)); err != nil {
-				return err
-			}
-		}
+
+	if err := o.forEach(ctx, candidates, o.introduce); err != nil {
+		return err
 	}
-	if o.enroll(); len(o.superseded) > 0 || slices.ContainsFunc(o.loaded, func(l *loader) bool { return !l.closedCleanly }) {
-		// Until replaced records are durably dead, whoever marked them, they could return
-		// once their successors are deleted.
-		if err := d.syncRound(ctx, changedMarks); !isFull(err) {
+	if err := o.forEach(ctx, candidates, o.markOpen); err != nil {
+		return err
+	}
+	o.enterSegments()
+	return o.syncMarks(ctx)
+}
+
+// forEach takes one step in every directory that is in use. One that fails is set
+// aside, if it is known and there are others.
+func (o *opening) forEach(ctx context.Context, candidates []*candidate, step func(context.Context, *candidate) error) error {
+	for _, c := range candidates {
+		if c.dir.isAside() {
+			continue
+		}
+		err := step(ctx, c)
+		if err == nil {
+			continue
+		}
+		if isFatal(err) || o.readOnly || errors.As(err, new(foundError)) || !c.dir.present() {
+			return err
+		}
+		o.ledger.setAside(c.dir, err)
+		if !c.dir.isAside() { // it is the last
 			return err
 		}
 	}
 	return nil
-}
-
-// excuse sets aside a directory that has failed, if it is known and there are others.
-func (o *opening) excuse(dir *dir, err error) error {
-	if err == nil || fatal(err) || o.readOnly || errors.As(err, new(foundError)) || !dir.present() {
-		return err
-	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.setAside(dir, err) {
-		return nil
-	}
-	return err
 }
 
 // A foundError is an error of the caller's, and so no fault of a directory.
@@ -91,30 +146,19 @@ type foundError struct{ error }
 
 func (e foundError) Unwrap() error { return e.error }
 
-func (d *Disk) chooseSizes(capacity int64) {
-	if d.limit > 0 {
-		capacity = min(capacity, d.limit)
-	}
-	if d.segmentSize.Load() == 0 {
-		d.segmentSize.Store(segmentSizeFor(capacity, minSegmentSize, usualSegmentSize))
-		d.growing = d.segmentSize.Load() == usualSegmentSize
-	}
-	// The addition lets a block of a round size in, whatever its id.
-	size := d.segmentSize.Load()
-	d.maxShared = size/8 + min(size/64, 8<<10)
-}
-
 // loadDir reads a directory's segments, and changes nothing.
 func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 	previous, err := readEpoch(c.dir)
 	if err != nil {
 		return err
-	} else if previous > 0 {
+	}
+	if previous > 0 {
 		// The clock's part tells apart the Opens that found no room to write their epoch.
 		o.version = max(o.version, previous+epochStride+uint64(time.Now().UnixNano())%(epochStride/2))
 	}
 	var sizes manifest
-	if err := readDocument(c.dir, manifestFile, &sizes); err != nil && !errors.Is(err, errMissing) && !errors.Is(err, errBadDocument) {
+	err = readDocument(c.dir, manifestFile, &sizes)
+	if err != nil && !missingOrDamaged(err) {
 		return err
 	}
 
@@ -125,95 +169,97 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 		if !ok {
 			continue
 		}
-		s := &segment{disk: o.Disk, dir: c.dir, name: name, number: number, salt: salt, state: private}
-		l := &loader{opening: o, s: s, closedCleanly: sizes != nil, sizeAtClose: sizes[name]}
+		s := o.ledger.addFound(c.dir, number, salt)
+		l := o.newLoader(s)
+		l.closedCleanly, l.sizeAtClose = sizes != nil, sizes[name]
 		delete(sizes, name)
-		o.mu.Lock()
-		o.lastNumber = max(o.lastNumber, number)
-		o.assignSlot(s)
-		o.mu.Unlock()
-		o.loaded = append(o.loaded, l)
+		o.loaders = append(o.loaders, l)
 		group.Go(func() error {
-			if err := cmp.Or(ctx.Err(), l.load(ctx)); err != nil {
+			// A segment is loaded even after another has failed, because its records may be
+			// read from a directory that is set aside.
+			cancelled := ctx.Err()
+			err := l.load(ctx)
+			o.noteVersion(l.highestVersion)
+			if err := cmp.Or(cancelled, err); err != nil {
 				return fmt.Errorf("load %s: %w", s.path(), err)
 			}
 			return nil
 		})
 	}
 	for name := range sizes {
-		o.report(Damage{File: filepath.Join(c.path, name), Problem: "the file is missing"})
+		o.report(Damage{File: filepath.Join(c.dir.path, name), Problem: "the file is missing"})
 	}
 	return group.Wait()
 }
 
-// introduce gives a new member its identity before any other lists it. After a
-// crash, an empty directory that is listed would pass for an unmounted disk.
-func (o *opening) introduce(ctx context.Context, c *candidate) error {
-	if !c.isNew {
-		return nil
-	}
-	if err := o.blameUnlocked(c.dir, writeDocument(c.dir, identityFile, &c.identity)); err != nil {
-		if isFull(err) && c.hasSegments() {
-			c.identity = identity{}
-			return nil // claimDir decides
-		}
-		return err
-	}
-	c.syncs.note()
-	return o.syncDir(ctx, c.dir)
+func (o *opening) newLoader(s *segment) *loader {
+	return &loader{s: s, files: o.ledger.files, keys: o.ledger.keys, readOnly: o.readOnly, found: o.noteRecord, report: o.report}
 }
 
-// claimDir makes a directory's small files say that it is open.
-func (o *opening) claimDir(ctx context.Context, c *candidate) error {
-	if current := o.members.current; c.identity.Revision != current.Revision || !slices.Equal(c.identity.Members, current.Members) {
-		// Repairing a damaged identity can wait until the disk has room.
-		if err := o.writeIdentity(c.dir); err != nil && (!isFull(err) || !c.hasSegments() || len(current.Members) > 1) {
-			return err
-		}
+// noteRecord tells the caller of a live record, and remembers the one that it supersedes.
+func (o *opening) noteRecord(meta Meta, size int64, at Loc) error {
+	superseded, err := o.found(meta, size, at)
+	if err != nil {
+		return foundError{err}
 	}
-	if slices.Contains(c.names, manifestFile) {
-		if err := c.Remove(manifestFile); err != nil {
-			return err
-		}
+	if superseded != 0 {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.superseded = append(o.superseded, superseded)
 	}
-	if err := o.blameUnlocked(c.dir, writeEpoch(c.dir, o.version)); err != nil && (!isFull(err) || !c.hasSegments()) {
-		return err
-	}
-	if err := o.writeKeys(c.dir, o.key); err != nil && (!isFull(err) || !c.hasSegments()) {
-		return err
-	}
-	c.syncs.note() // also for what the previous process left unsynced
-	return o.syncDir(ctx, c.dir)
+	return nil
 }
 
-// enroll enters the loaded segments in the accounts, oldest first.
-func (o *opening) enroll() {
-	slices.SortFunc(o.loaded, func(a, b *loader) int { return cmp.Compare(a.s.number, b.s.number) })
+func (o *opening) noteVersion(used uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for _, dir := range o.dirs {
+	o.version = max(o.version, used+1)
+}
+
+// enterSegments enters the loaded segments in the accounts, oldest first.
+func (o *opening) enterSegments() {
+	slices.SortFunc(o.loaders, func(a, b *loader) int { return cmp.Compare(a.s.number, b.s.number) })
+	l := o.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, dir := range l.dirs {
 		dir.allocated += dirOverhead
-		o.total.allocated += dirOverhead
+		l.total.allocated += dirOverhead
 	}
-	for _, l := range o.loaded {
-		s := l.s
-		if s.durable = s.count; !l.closedCleanly {
-			o.changed(s, changedMarks) // a killed process may have left some unsynced
+	for _, loaded := range o.loaders {
+		s := loaded.s
+		s.durable = s.count
+		if !loaded.closedCleanly {
+			l.changed(s, changedMarks) // a killed process may have left some unsynced
 		}
 		switch {
-		case l.blemished && s.live > 0:
-			o.distrust(s, errors.New("its header or a mark is damaged"))
-			o.move(s, sealed)
-		case l.sealed || s.live == 0:
-			o.move(s, sealed)
-		case s.end+l.tableBytes+footerSize <= s.size.Load():
-			o.move(s, full)
+		case loaded.needsRewrite && s.live > 0:
+			l.distrust(s, errors.New("its header or a mark is damaged"))
+			l.move(s, sealed)
+		case loaded.hasTable || s.live == 0:
+			l.move(s, sealed)
+		case s.end+loaded.tableBytes+footerSize <= s.size.Load():
+			l.move(s, full)
 		default:
-			o.distrust(s, errors.New("it is cut short"))
-			o.move(s, sealed)
+			l.distrust(s, errors.New("it is cut short"))
+			l.move(s, sealed)
 		}
 	}
 	for _, at := range o.superseded {
-		o.supersede(at)
+		o.marker.supersede(at)
 	}
+}
+
+// syncMarks makes replaced records durably dead, whoever marked them. Until then they
+// could return once their successors are deleted.
+func (o *opening) syncMarks(ctx context.Context) error {
+	crashed := slices.ContainsFunc(o.loaders, func(l *loader) bool { return !l.closedCleanly })
+	if !crashed && len(o.superseded) == 0 {
+		return nil
+	}
+	err := o.syncer.syncChanged(ctx, changedMarks)
+	if isFull(err) {
+		return nil // Open must do without free space
+	}
+	return err
 }

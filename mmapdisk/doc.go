@@ -18,17 +18,8 @@
 // # Segments
 //
 // Small records share a segment. A large or streamed one has a segment to itself.
-//
-//	spare ──► active ──┐
-//	                   ├──► full ──► sealed ──► retired ──► removed
-//	private ───────────┘
-//
-// A spare is an allocated, empty file. Each directory appends to one active
-// segment. A private one is reserved for a single record, or is receiving it.
-// A full segment waits to be synced and given a table of its records, which
-// seals it: opening reads the table of a sealed segment, and verifies every
-// byte of any other. A retired segment has no live record, and is removed when
-// its last reader has gone.
+// The table named transitions, in segment_state.go, has the states that a segment
+// goes through, and who moves it on.
 //
 // # Space
 //
@@ -36,10 +27,27 @@
 // that holds a reservation succeeds on a filesystem that has filled up since.
 // Enough room to compact one segment is never promised to anyone.
 //
+// # Parts
+//
+// A [Disk] is a front for these parts, each of which calls only those below it:
+//
+//	tidier     removes files and allocates spares in the background
+//	reclaimer  compacts and evicts, and empties segments that are suspect
+//	scrubber   looks for damage that no read would find
+//	appender   writes records
+//	allocator  creates and extends segment files
+//	membership knows which directories belong to the disk
+//	sealer     gives full segments their tables
+//	syncer     makes what was written durable
+//	remover    unlinks retired segments
+//	marker     ends records, and writes their marks
+//	ledger     lists directories and segments, with their states and accounts
+//	files      bounds descriptors, mappings and system calls
+//
+// One call runs upward: a [Writer] from [Disk.Create] asks the reclaimer for room.
+//
 // # Locks
 //
-// Disk.mu guards all bookkeeping and is never held across a system call.
-// Readers do not take it. Outside it, in the order they may be taken, are the
-// turn to reclaim, the [Owner]'s claims on ids, a batch, a directory's turn to
-// append, the turn to grow, and a use of a file.
+// The ledger's mutex guards the bookkeeping of all parts, and readers do not take
+// it. Package internal/lockorder states the order of all locks.
 package mmapdisk

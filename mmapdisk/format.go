@@ -181,7 +181,8 @@ func parseSegmentHeader(b []byte, keyID uint64) (marks int, err error) {
 	}
 	if version := le.Uint32(b[8:]); version != formatVersion {
 		return 0, unknownFormat(version)
-	} else if le.Uint64(b[16:]) != keyID {
+	}
+	if le.Uint64(b[16:]) != keyID {
 		return 0, fmt.Errorf("%w: the file and the store's KEY files do not belong together, or those are lost", ErrWrongKey)
 	}
 	return int(min(le.Uint32(b[12:]), 1<<ordinalBits)), nil

@@ -97,8 +97,8 @@ func (k recordKey) open(dst, stored []byte, index int64) ([]byte, bool) {
 	return chunk, err == nil
 }
 
-// vouched is what an id's tag also covers: all of a header but where it lies.
-func (h *header) vouched() []byte {
+// authenticated returns what an id's tag also covers: all of a header but where it lies.
+func (h *header) authenticated() []byte {
 	b := make([]byte, 0, 48)
 	for _, field := range [...]uint64{h.Version, h.Generation, uint64(h.Expiry), uint64(h.size), uint64(h.stored)} {
 		b = le.AppendUint64(b, field)
@@ -110,7 +110,7 @@ func (h *header) vouched() []byte {
 func (k *keyring) conceal(h *header, key recordKey) {
 	if k != nil {
 		stored := le.AppendUint64(append(make([]byte, 0, k.storedLength(h.ID)), k.run[:]...), key.number)
-		h.ID, h.cipher = key.aead.Seal(stored, key.nonce(idIndex), h.ID, h.vouched()), cipherGCM
+		h.ID, h.cipher = key.aead.Seal(stored, key.nonce(idIndex), h.ID, h.authenticated()), cipherGCM
 	}
 }
 
@@ -120,7 +120,8 @@ func (k *keyring) conceal(h *header, key recordKey) {
 func (k *keyring) reveal(h *header) (meta Meta, key recordKey, ok bool) {
 	if k == nil || h.cipher == 0 {
 		return h.Meta, key, k == nil && h.cipher == 0
-	} else if len(h.ID) <= idOverhead {
+	}
+	if len(h.ID) <= idOverhead {
 		return meta, key, false
 	}
 	run := runID(h.ID)
@@ -129,9 +130,25 @@ func (k *keyring) reveal(h *header) (meta Meta, key recordKey, ok bool) {
 		known = k.aeadOf(run)
 	}
 	key, meta = recordKey{known.(cipher.AEAD), le.Uint64(h.ID[runSize:])}, h.Meta
-	var err error
-	if meta.ID, err = key.aead.Open(nil, key.nonce(idIndex), h.ID[runSize+8:], h.vouched()); err == nil && !cached {
+	id, err := key.aead.Open(nil, key.nonce(idIndex), h.ID[runSize+8:], h.authenticated())
+	if err != nil {
+		return Meta{}, recordKey{}, false
+	}
+	if !cached {
 		k.runs.Store(run, known)
 	}
-	return meta, key, err == nil
+	meta.ID = id
+	return meta, key, true
+}
+
+// idOf returns the id of a record, or "" if its header is nil or not authentic.
+func (k *keyring) idOf(h *header) string {
+	if h == nil {
+		return ""
+	}
+	meta, _, ok := k.reveal(h)
+	if !ok {
+		return ""
+	}
+	return string(meta.ID)
 }

@@ -92,8 +92,8 @@ type chunker struct {
 
 type chunkEntry struct{ sum, length uint32 }
 
-func (d *Disk) newChunker(codec Codec) chunker {
-	return chunker{codec: codec, keys: d.keys, key: d.keys.next()}
+func newChunker(codec Codec, keys *keyring) chunker {
+	return chunker{codec: codec, keys: keys, key: keys.next()}
 }
 
 // transforms reports whether add needs scratch.
@@ -105,7 +105,8 @@ func (c *chunker) add(chunk []byte, scratch *chunkBuffer) []byte {
 	stored := chunk
 	// Data that has not been shrinking is only sampled.
 	if c.codec != None && (c.misses < 4 || c.misses%8 == 0) {
-		if coded := c.codec.encode(scratch, chunk); len(coded)+codedEntrySize < len(chunk)-len(chunk)/8 {
+		coded := c.codec.encode(scratch, chunk)
+		if len(coded)+codedEntrySize < len(chunk)-len(chunk)/8 {
 			stored, c.misses, c.shrank = coded, -1, true
 		}
 	}

@@ -34,10 +34,11 @@ func newSample(t testing.TB, codec Codec, sealed bool) sample {
 	}
 	k.delete("block4")
 	delete(blocks, "block4")
-	s := k.segmentAt(k.entry("block0").at.slot())
+	s := k.ledger.segmentAt(k.entry("block0").at.slot())
 	check(t, k.Close())
 	content, err := os.ReadFile(s.path())
-	if check(t, err); !sealed {
+	check(t, err)
+	if !sealed {
 		content = content[:s.end]
 	}
 	return sample{s.name, content, blocks}
@@ -55,11 +56,14 @@ func (s sample) open(t *testing.T, dir string, content []byte) (intact int) {
 		got, err := k.get(id)
 		if errors.Is(err, ErrCorrupt) || errors.Is(err, errAbsent) {
 			continue
-		} else if want, live := s.blocks[id]; err != nil || live && !bytes.Equal(got, want) {
+		}
+		want, live := s.blocks[id]
+		switch {
+		case err != nil || live && !bytes.Equal(got, want):
 			t.Fatalf("%s reads as %x, %v", id, got, err)
-		} else if live {
+		case live:
 			intact++
-		} else if content[marksOffset+4] != markLive {
+		case content[marksOffset+4] != markLive:
 			t.Fatalf("%s has come back", id)
 		}
 	}

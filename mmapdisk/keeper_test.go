@@ -12,7 +12,9 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 func TestMain(m *testing.M) {
@@ -65,7 +67,7 @@ type keeper struct {
 type entry struct {
 	k    *keeper
 	id   string
-	lock turn
+	lock wake.Turn
 	// Written under lock and keeper.mu.
 	at      Loc
 	version uint64
@@ -99,28 +101,26 @@ func (k *keeper) entry(id string) *entry {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.entries[id] == nil {
-		k.entries[id] = &entry{k: k, id: id, lock: make(turn, 1)}
+		k.entries[id] = &entry{k: k, id: id, lock: wake.NewTurn(lockorder.ID)}
 	}
 	return k.entries[id]
 }
 
 func (k *keeper) locked(id string) *entry {
 	e := k.entry(id)
-	e.lock <- struct{}{}
+	_ = e.lock.Take(context.Background()) // that context never ends
 	return e
 }
 
 func (k *keeper) Claim(ctx context.Context, id []byte, wait bool) (Claim, error) {
 	e := k.entry(string(id))
 	if wait {
-		return e, e.lock.take(ctx)
+		return e, e.lock.Take(ctx)
 	}
-	select {
-	case e.lock <- struct{}{}:
-		return e, nil
-	default:
+	if !e.lock.TryTake() {
 		return nil, nil
 	}
+	return e, nil
 }
 
 func (k *keeper) Sweep(_ context.Context, damaged func(Loc) bool) error {
@@ -147,7 +147,7 @@ func (k *keeper) ids() (ids []string) {
 
 func (e *entry) Loc() Loc     { return e.at }
 func (e *entry) Moved(to Loc) { e.swap(to) }
-func (e *entry) Release()     { e.lock.give() }
+func (e *entry) Release()     { e.lock.Give() }
 
 func (e *entry) Evict() bool {
 	if strings.HasPrefix(e.id, "kept") {

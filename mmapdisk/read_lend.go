@@ -15,10 +15,11 @@ import (
 func (r *Record) Stored(ctx context.Context, run *lend.Run, off, n int64, verify bool) (err error) {
 	if err := r.checkRange(off, n); err != nil {
 		return err
-	} else if r.mem == nil || r.key.aead != nil {
+	}
+	if r.mem == nil || r.key.aead != nil {
 		return errors.ErrUnsupported
 	}
-	defer r.survive(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(&err, debug.SetPanicOnFault(true))
 	first := off / ChunkSize
 	*run = lend.Run{Offset: first * ChunkSize, Codec: uint8(r.codec)}
 	if r.codec == None {

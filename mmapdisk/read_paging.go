@@ -25,8 +25,8 @@ const (
 // always read its neighbours too, and hold one of Go's processors all the while.
 // A system call need do neither, but is too costly for every read.
 func (r *Record) pageIn(ctx context.Context) error {
-	d := r.s.disk
-	warm := d.warmReads.Load()
+	l := r.s.ledger
+	warm := l.warmReads.Load()
 	if r.mem == nil || warm >= warmRun && rand.Uint32()%warmSample != 0 {
 		return nil
 	}
@@ -38,16 +38,16 @@ func (r *Record) pageIn(ctx context.Context) error {
 	from &^= int64(os.Getpagesize() - 1)
 	if vfs.InMemory(r.mem[from:to]) {
 		if warm < warmRun {
-			d.warmReads.Add(1)
+			l.warmReads.Add(1)
 		}
 		return nil
 	}
-	d.warmReads.Store(0)
+	l.warmReads.Store(0)
 
-	if err := d.files.calls.take(ctx); err != nil {
+	if err := l.files.calls.Take(ctx); err != nil {
 		return err
 	}
-	defer d.files.calls.give()
+	defer l.files.calls.Give()
 	scan := step > 0 && step <= 2*(to-from)
 	vfs.PageIn(r.mem[from:to], scan || to-from >= exactBelow)
 	return nil

@@ -32,7 +32,8 @@ func (r *Record) WriteTo(ctx context.Context, w io.Writer, off, n int64) (writte
 		return 0, err
 	}
 	if conn, ok := w.(socket); ok && r.plain && r.size >= sendfileFrom {
-		if written, err = r.send(ctx, conn, off, n, 0); written > 0 || !cannotSend(err) {
+		written, err = r.send(ctx, conn, off, n, 0)
+		if written > 0 || !cannotSend(err) {
 			return written, err
 		}
 	}
@@ -45,7 +46,8 @@ func (r *Record) WriteTo(ctx context.Context, w io.Writer, off, n int64) (writte
 			return written, err
 		}
 		k, err := w.Write(part)
-		if written += int64(k); err != nil {
+		written += int64(k)
+		if err != nil {
 			return written, err
 		}
 	}
@@ -68,20 +70,23 @@ func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) 
 		for sent < n {
 			if sent == verified {
 				verified = min(n, sent+sendWindow)
-				if err = r.Verify(ctx, off+sent, verified-sent); err != nil {
+				err = r.Verify(ctx, off+sent, verified-sent)
+				if err != nil {
 					return true
 				}
 			}
-			err = r.s.disk.files.with(ctx, r.s, func(f vfs.File) error {
+			err = r.s.ledger.files.with(ctx, r.s, func(f vfs.File) error {
 				k, err := f.Send(fd, r.data+off+sent, int(verified-sent))
-				if sent += int64(k); k == 0 && err == nil {
+				sent += int64(k)
+				if k == 0 && err == nil {
 					return io.EOF
 				}
 				return err
 			})
 			if errors.Is(err, syscall.EAGAIN) {
 				return false
-			} else if err != nil && !errors.Is(err, syscall.EINTR) {
+			}
+			if err != nil && !errors.Is(err, syscall.EINTR) {
 				return true
 			}
 		}
@@ -90,7 +95,8 @@ func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) 
 	})
 	if waitErr != nil {
 		return sent, waitErr
-	} else if errno, bare := err.(syscall.Errno); bare { //nolint:errorlint // a wrapped one already names its call
+	}
+	if errno, bare := err.(syscall.Errno); bare { //nolint:errorlint // a wrapped one already names its call
 		return sent, os.NewSyscallError("sendfile", errno)
 	}
 	return sent, r.explain(err)

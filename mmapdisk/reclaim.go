@@ -2,159 +2,178 @@ package mmapdisk
 
 import (
 	"context"
-	"slices"
+	"sync/atomic"
 	"time"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // leastGain is the share of garbage below which not even a full disk compacts a segment.
 const leastGain = 1.0 / 32
 
-// persevere calls try until it stops failing with ErrFull, for as long as there
-// is space to reclaim. need is about how much try allocates.
-func (d *Disk) persevere(ctx context.Context, need int64, try func() error) error {
-	err := try()
-	if !isFull(err) || !d.couldFit(ctx, need) {
+// A reclaimer empties segments, by compaction and eviction: for writers who find the
+// disk full, and in the background. Only the holder of its turn does so.
+type reclaimer struct {
+	ledger    *ledger
+	marker    *marker
+	remover   *remover
+	syncer    *syncer
+	sealer    *sealer
+	allocator *allocator
+	appender  *appender
+
+	evicts      bool
+	compactions atomic.Int64
+
+	turn       wake.Turn
+	passedOver int // segments in a row in which nothing was evicted; guarded by turn
+
+	// owner is set once, under ledger.mu. Whoever has seen it there may then read it freely.
+	owner Owner
+}
+
+func (r *reclaimer) setOwner(owner Owner) {
+	r.ledger.mu.Lock()
+	defer r.ledger.mu.Unlock()
+	r.owner = owner
+}
+
+// takeRoom reserves room in shared segments for a user.
+func (r *reclaimer) takeRoom(ctx context.Context, cost int64) error {
+	return r.retryWhileFull(ctx, cost, func() error {
+		return r.allocator.takeOrGrow(ctx, cost, r.ledger.margin(), withinLimit)
+	})
+}
+
+// createPrivate allocates a segment for one record of a user's.
+func (r *reclaimer) createPrivate(ctx context.Context, cost int64) (s *segment, err error) {
+	err = r.afterMargin(ctx, privateSize(cost), func() (err error) {
+		s, err = r.allocator.createPrivate(ctx, cost, withinLimit)
 		return err
-	}
-	if err := d.reclaimTurn.take(ctx); err != nil {
-		return err
-	}
-	defer d.reclaimTurn.give()
-	for hope := true; ; hope = d.reclaim(ctx) {
-		if err = try(); !isFull(err) {
-			return err
-		} else if ctx.Err() != nil {
-			return ctx.Err()
-		} else if !hope {
+	})
+	return s, err
+}
+
+// extend lengthens a user's private segment, whose file has from bytes.
+func (r *reclaimer) extend(ctx context.Context, s *segment, from int64, want request) error {
+	return r.afterMargin(ctx, from+want.least, func() error { return r.allocator.extend(ctx, s, from, want) })
+}
+
+// afterMargin is retryWhileFull for a private segment, which may only have what is
+// left once the margin for compaction has been allocated.
+func (r *reclaimer) afterMargin(ctx context.Context, need int64, allocate func() error) error {
+	return r.retryWhileFull(ctx, need, func() error {
+		if err := r.allocator.ensureRoom(ctx, r.ledger.margin(), withinLimit); err != nil {
 			return err
 		}
+		return allocate()
+	})
+}
+
+// retryWhileFull calls try until it stops failing with ErrFull, for as long as there
+// is space to reclaim. need is about how much try allocates.
+func (r *reclaimer) retryWhileFull(ctx context.Context, need int64, try func() error) error {
+	err := try()
+	if !isFull(err) {
+		return err
+	}
+	if !r.couldFit(ctx, need) {
+		return err
+	}
+	if err := r.turn.Take(ctx); err != nil {
+		return err
+	}
+	defer r.turn.Give()
+	progress := true
+	for {
+		err := try()
+		switch {
+		case !isFull(err):
+			return err
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case !progress:
+			return err
+		}
+		progress = r.reclaim(ctx)
 	}
 }
 
 // couldFit spares a hopeless request the wait, and the disk its evictions.
-func (d *Disk) couldFit(ctx context.Context, need int64) bool {
+func (r *reclaimer) couldFit(ctx context.Context, need int64) bool {
+	l := r.ledger
 	var free int64
-	for _, dir := range d.dirsToFill() {
-		n, _ := d.freeIn(ctx, dir)
+	for _, dir := range l.dirsToFill() {
+		n, _ := r.allocator.freeIn(ctx, dir)
 		free += n
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	capacity := d.total.allocated + free
-	if d.limit > 0 {
-		capacity = min(capacity, d.limit)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !r.evicts && r.marker.replaced == 0 {
+		need += l.total.used
 	}
-	if !d.evicts && d.replaced == 0 {
-		need += d.total.used
-	}
-	return need+d.margin() <= capacity
+	return need+l.margin() <= r.allocator.capped(l.total.allocated+free)
 }
 
 // reclaim takes one step towards more room on a full disk, the cheapest first,
-// and reports whether there was one to take. The caller has the turn to reclaim.
-func (d *Disk) reclaim(ctx context.Context) bool {
-	_ = d.Flush(ctx) // completes deferred deletes; the next Sync meets a failure again
-	if d.shed(d.wanted()); d.removeRetired() {
+// and reports whether there was one to take.
+func (r *reclaimer) reclaim(ctx context.Context) bool {
+	_ = r.marker.flush(ctx) // completes deferred deletes; the next Sync meets a failure again
+	r.allocator.retireSpares()
+	if r.remover.removeRetired() {
 		return true
 	}
-	if slices.ContainsFunc(keys(d, d.toRemove), d.aboutToGo) {
+	if r.remover.anyAboutToGo() {
 		return sleep(ctx, time.Millisecond)
 	}
-	d.mu.Lock()
-	unsealed, replaced, owner := d.total.unsealed, d.replaced, d.owner
-	d.mu.Unlock()
+	l := r.ledger
+	l.mu.Lock()
+	unsealed, replaced, owner := l.total.unsealed, r.marker.replaced, r.owner
+	l.mu.Unlock()
 	if unsealed > 0 { // sealing gives back the unused ends
-		return d.awaitSeals(ctx, 0) == nil
+		return r.sealer.await(ctx, 0) == nil
 	}
-	if replaced > 0 && d.sync(ctx) == nil {
-		d.mu.Lock()
-		replaced -= d.replaced
-		d.mu.Unlock()
-		if replaced > 0 {
+	if replaced > 0 { // those die when their successors are synced
+		err := r.syncer.syncAll(ctx)
+		if err == nil && r.marker.countReplaced() < replaced {
 			return true
 		}
 	}
 	if owner == nil {
 		return false
 	}
+	return r.compactOrEvict(ctx)
+}
+
+func (r *reclaimer) compactOrEvict(ctx context.Context) bool {
+	if !r.evicts {
+		return r.compactOne(ctx, leastGain)
+	}
 	// A cache would rather evict than copy much to gain little, once it is full of
 	// live records.
-	if d.evicts && d.mostlyLive() && (d.compactOne(ctx, 1.0/4) || d.evictOne(ctx)) {
-		return true
-	}
-	return d.compactOne(ctx, leastGain) || d.evicts && d.evictOne(ctx)
-}
-
-// aboutToGo reports whether a retired segment only waits for a call to return.
-func (d *Disk) aboutToGo(s *segment) bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return s.pins.Load() == 0 && time.Now().After(s.retryAt)
-}
-
-func (d *Disk) mostlyLive() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.total.garbage < d.total.allocated/20
-}
-
-// compactOne compacts the segment with the highest share of garbage, if that is
-// at least the given one.
-func (d *Disk) compactOne(ctx context.Context, share float64) bool {
-	var victim *segment
-	d.mu.Lock()
-	now := time.Now()
-	for e := d.byAge.Front(); e != nil; e = e.Next() {
-		s := e.Value.(*segment)
-		if its := s.garbageShare(); its > share && now.After(s.retryAt) {
-			victim, share = s, its
+	if total := r.ledger.totals(); total.garbage < total.allocated/20 {
+		if r.compactOne(ctx, 1.0/4) {
+			return true
 		}
-	}
-	d.mu.Unlock()
-	return victim != nil && d.attempt(ctx, victim)
-}
-
-func (s *segment) garbageShare() float64 { return float64(s.counted.garbage) / float64(s.size.Load()) }
-
-// attempt evacuates a segment, and leaves it alone for a while if that fails.
-func (d *Disk) attempt(ctx context.Context, s *segment) bool {
-	return d.settle(ctx, s, d.evacuate(ctx, s))
-}
-
-// settle reports whether work on a segment succeeded.
-func (d *Disk) settle(ctx context.Context, s *segment, err error) bool {
-	if err != nil && ctx.Err() == nil && !isFull(err) {
-		d.log.Warn("cannot compact a segment", "file", s.path(), "error", err)
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		s.retryAt = time.Now().Add(d.tick)
-	}
-	return err == nil
-}
-
-// rescue evacuates one of the suspect segments that are due at the given time,
-// or at any if that is zero. The caller has the turn to reclaim.
-func (d *Disk) rescue(ctx context.Context, now time.Time) bool {
-	for _, s := range keys(d, d.suspects) {
-		if s.dir.gone.Load() || s.dir.appending.take(ctx) != nil {
-			continue
-		}
-		d.mu.Lock()
-		if s.state == active {
-			d.deactivate(s.dir)
-		}
-		d.mu.Unlock()
-		s.dir.appending.give()
-		if now.IsZero() { // the sealers have stopped
-			d.sealAll()
-		}
-
-		d.mu.Lock()
-		due := d.owner != nil && s.state == sealed && (now.After(s.retryAt) || now.IsZero() && d.unsynced[s]&^changedTable != 0)
-		d.mu.Unlock()
-		if due && d.attempt(ctx, s) {
+		if r.evictOne(ctx) {
 			return true
 		}
 	}
-	return false
+	if r.compactOne(ctx, leastGain) {
+		return true
+	}
+	return r.evictOne(ctx)
+}
+
+// postpone leaves a segment alone for a while after work on it has failed, unless
+// that was for lack of room or time.
+func (r *reclaimer) postpone(ctx context.Context, s *segment, err error) {
+	if ctx.Err() != nil || isFull(err) {
+		return
+	}
+	l := r.ledger
+	l.log.Warn("cannot compact a segment", "file", s.path(), "error", err)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.retryAt = time.Now().Add(l.tick)
 }

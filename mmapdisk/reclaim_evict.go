@@ -3,7 +3,6 @@ package mmapdisk
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 )
 
@@ -11,74 +10,99 @@ import (
 // that have been read since it last passed lose some heat and stay, and the
 // others go. Segments that hold only what the owner keeps are left out, so every
 // call uses up heat or records, and a disk with nothing to evict says so.
-func (d *Disk) evictOne(ctx context.Context) bool {
-	d.mu.Lock()
-	s := d.oldestEvictable()
+func (r *reclaimer) evictOne(ctx context.Context) bool {
+	l := r.ledger
+	l.mu.Lock()
+	s := r.oldestEvictable()
 	if s == nil {
-		d.mu.Unlock()
+		l.mu.Unlock()
 		return false
 	}
-	d.byAge.MoveToBack(s.aged)
+	l.byAge.MoveToBack(s.aged)
 	// If readers keep everything hot, something has to go regardless.
-	var spare word
-	if d.spared <= 4*d.byAge.Len() {
-		spare = heatMask
+	var protecting word
+	if r.passedOver <= 4*l.byAge.Len() {
+		protecting = heatMask
 	}
-	d.spared++
-	tooHot := spare != 0 && s.hotBytes() > s.liveBytes*3/4 // to be worth copying
-	d.mu.Unlock()
+	r.passedOver++
+	tooHotToCopy := protecting != 0 && s.hotBytes() > s.liveBytes*3/4
+	if tooHotToCopy {
+		s.cool()
+		l.mu.Unlock()
+		return true
+	}
+	l.mu.Unlock()
 
-	if !tooHot && !d.settle(ctx, s, d.cull(ctx, s, spare)) {
+	if !r.tryEvictFrom(ctx, s, protecting) {
 		return false
 	}
-	d.mu.Lock()
+	l.mu.Lock()
 	s.cool()
-	worthCopying := !tooHot && s.state == sealed && s.garbageShare() > leastGain
-	d.mu.Unlock()
+	worthCopying := s.state == sealed && s.garbageShare() > leastGain
+	l.mu.Unlock()
+	if !worthCopying {
+		return true
+	}
+	if r.tryEvacuate(ctx, s) {
+		return true
+	}
 	// Without room for the survivors, only the ones that must stay are spared.
-	return !worthCopying || d.attempt(ctx, s) || d.settle(ctx, s, d.cull(ctx, s, 0)) && d.attempt(ctx, s)
+	if !r.tryEvictFrom(ctx, s, 0) {
+		return false
+	}
+	return r.tryEvacuate(ctx, s)
 }
 
-// oldestEvictable returns nil if there is nothing to evict. d.mu is held.
-func (d *Disk) oldestEvictable() *segment {
+// oldestEvictable returns nil if there is nothing to evict. ledger.mu is held.
+func (r *reclaimer) oldestEvictable() *segment {
 	now := time.Now()
-	for e := d.byAge.Front(); e != nil; e = e.Next() {
-		if s := e.Value.(*segment); s.live > s.kept && !s.dir.gone.Load() && now.After(s.retryAt) {
+	for e := r.ledger.byAge.Front(); e != nil; e = e.Next() {
+		if s := e.Value.(*segment); s.live > s.kept && !s.dir.isAside() && now.After(s.retryAt) {
 			return s
 		}
 	}
 	return nil
 }
 
-// cull has the owner evict the records of s that have none of the flags in spare.
-func (d *Disk) cull(ctx context.Context, s *segment, spare word) error {
+// tryEvictFrom calls evictFrom, and postpones the segment if that fails.
+func (r *reclaimer) tryEvictFrom(ctx context.Context, s *segment, protecting word) bool {
+	if err := r.evictFrom(ctx, s, protecting); err != nil {
+		r.postpone(ctx, s, err)
+		return false
+	}
+	return true
+}
+
+// evictFrom has the owner evict the records of s that have none of the protecting flags.
+func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) error {
 	var replaced bool
-	damaged, err := d.walk(ctx, s, flagDead|flagKept|spare, func(ctx context.Context, r *Record, _ *header, meta Meta) error {
-		claim, err := d.owner.Claim(ctx, meta.ID, true)
+	damaged, err := s.walk(ctx, flagDead|flagKept|protecting, func(ctx context.Context, record *Record, _ *header, meta Meta) error {
+		claim, err := r.owner.Claim(ctx, meta.ID, true)
 		if err != nil {
 			return err
 		}
 		defer claim.Release()
-		switch {
-		case claim.Loc() != s.loc(r.ordinal):
+		if claim.Loc() != s.loc(record.ordinal) {
 			replaced = true
-		case claim.Evict():
-			d.spared = 0
-		default:
-			d.mu.Lock()
-			defer d.mu.Unlock()
-			s.flag(r.ordinal, flagKept)
-			s.kept++
+			return nil
 		}
+		if claim.Evict() {
+			r.passedOver = 0
+			return nil
+		}
+		r.ledger.mu.Lock()
+		defer r.ledger.mu.Unlock()
+		s.flag(record.ordinal, flagKept)
+		s.kept++
 		return nil
 	})
 	if err == nil && damaged {
-		err = d.sweep(ctx, s)
+		err = r.ledger.dropDamaged(ctx, r.owner, s)
 	}
 	if replaced { // those die when their successors are synced
-		err = errors.Join(err, d.sync(ctx))
+		err = errors.Join(err, r.syncer.syncAll(ctx))
 	}
-	return errors.Join(err, d.Flush(ctx))
+	return errors.Join(err, r.marker.flush(ctx))
 }
 
 func (s *segment) hotBytes() (hot int64) {
@@ -104,19 +128,11 @@ func (d *Disk) Touch(at Loc) {
 	if !d.evicts {
 		return
 	}
-	if cell := d.cellAt(at); cell != nil {
-		if w := word(cell.Load()); w&heatMask != heatMask {
-			cell.CompareAndSwap(uint32(w), uint32(w+heatUnit))
-		}
+	cell := d.ledger.cellAt(at)
+	if cell == nil {
+		return
 	}
-}
-
-// cellAt finds the word of a Loc that may have outlived its record.
-func (d *Disk) cellAt(at Loc) *atomic.Uint32 {
-	if s := d.segmentAt(at.slot()); s != nil {
-		if words := s.words.Load(); words != nil && int(at.ordinal()) < len(*words) {
-			return &(*words)[at.ordinal()]
-		}
+	if w := word(cell.Load()); w&heatMask != heatMask {
+		cell.CompareAndSwap(uint32(w), uint32(w+heatUnit))
 	}
-	return nil
 }

@@ -2,12 +2,11 @@ package mmapdisk
 
 import (
 	"container/list"
-	"math/rand/v2"
 	"path/filepath"
-	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 )
 
@@ -19,19 +18,6 @@ const ordinalBits = 21
 
 func (l Loc) slot() uint32    { return uint32(l >> ordinalBits) }
 func (l Loc) ordinal() uint32 { return uint32(l) & (1<<ordinalBits - 1) }
-
-type state uint8
-
-// The package comment explains the states.
-const (
-	spare state = iota
-	active
-	private
-	full
-	sealed
-	retired
-	removed
-)
 
 // A word is all that memory holds about a record: its offset and a few flags.
 type word uint32
@@ -51,7 +37,7 @@ func (w word) has(f word) bool { return w&f != 0 }
 
 // A segment is one file of records.
 type segment struct {
-	disk   *Disk
+	ledger *ledger
 	dir    *dir
 	name   string
 	number uint64
@@ -66,7 +52,7 @@ type segment struct {
 	mapping  atomic.Pointer[vfs.Mapping]
 	size     atomic.Int64 // of the file
 	pins     atomic.Int32 // readers; they keep the file and the mapping
-	doomed   atomic.Bool  // the last reader has to report that it left
+	unwanted atomic.Bool  // retired or closed, so the last reader has to report that it left
 	lastRead atomic.Int64 // where the last read that pageIn looked at began
 
 	// Guarded by files.mu.
@@ -76,28 +62,28 @@ type segment struct {
 
 	// removing is held, shared, by those who write to the file without a pin.
 	// It is only ever tried for exclusively, so nobody waits for long.
-	removing sync.RWMutex
+	removing lockorder.RWMutex
 	unlinked bool
 	syncs    flusher
-	syncErr  error // for good; guarded by the turn in syncs
+	syncErr  error // never cleared; guarded by the lead in syncs
 
 	initialized int // marks written as live; guarded by the directory's turn
 
-	// Guarded by Disk.mu.
+	// Guarded by ledger.mu.
 	state       state
 	count, live int   // records
 	kept        int   // live ones with flagKept
 	end         int64 // of the last record
 	lastCost    int64 // the maxCost of that record
 	liveBytes   int64
-	tableBytes  int64          // of all records, dead ones too
+	tableBytes  int64          // what the entries of all records take, dead ones too
 	durable     int            // records known to be synced
-	replaces    map[uint32]Loc // by ordinal, for records that are not
+	replaces    map[uint32]Loc // by ordinal, the predecessors of records that are not synced yet
 	unmarked    span           // covers the deaths that the file does not show yet
 	suspect     bool           // its records have to be moved out
 	retryAt     time.Time      // when to try again to compact or remove it
-	counted     tally          // its part of Disk.total
-	aged        *list.Element  // in Disk.byAge
+	counted     tally          // its part of ledger.total
+	aged        *list.Element  // in ledger.byAge
 }
 
 // A span is a half-open range of ordinals.
@@ -110,6 +96,13 @@ func (s span) join(t span) span {
 	return span{min(s.from, t.from), max(s.to, t.to)}
 }
 
+// newSegment returns a private segment that no Loc leads to yet.
+func newSegment(l *ledger, dir *dir, number uint64, salt uint32) *segment {
+	s := &segment{ledger: l, dir: dir, name: segmentName(number, salt), number: number, salt: salt, state: private}
+	s.removing.SetRank(lockorder.Removal)
+	return s
+}
+
 func (s *segment) path() string { return filepath.Join(s.dir.path, s.name) }
 
 func (s *segment) loc(ordinal uint32) Loc { return Loc(s.slot)<<ordinalBits | Loc(ordinal) }
@@ -120,7 +113,7 @@ func (s *segment) word(ordinal uint32) word { return word(s.cell(ordinal).Load()
 
 func (s *segment) flag(ordinal uint32, f word) { s.cell(ordinal).Or(uint32(f)) }
 
-// extent returns the length of a record. Disk.mu is held.
+// extent returns the length of a record. ledger.mu is held.
 func (s *segment) extent(ordinal uint32) int64 {
 	if int(ordinal)+1 == s.count {
 		return s.end - s.word(ordinal).offset()
@@ -129,7 +122,7 @@ func (s *segment) extent(ordinal uint32) int64 {
 }
 
 // add enters a live record. Ordinals that it skips are entered as dead.
-// Disk.mu is held, or s is still private to Open.
+// ledger.mu is held, or s is still private to Open.
 func (s *segment) add(h *header, flags word) {
 	if words := s.words.Load(); words == nil || len(*words) <= int(h.ordinal) {
 		s.resizeWords(max(int(h.ordinal)+1, min(2*s.count, s.marks)))
@@ -160,89 +153,19 @@ func (s *segment) resizeWords(n int) {
 // trackChunks makes room to remember verified chunks, before any record is read.
 func (s *segment) trackChunks() { s.verified = make([]atomic.Uint32, s.size.Load()/ChunkSize/32+1) }
 
-// free returns the room for records and their table entries. Disk.mu or the
+// free returns the room for records and their table entries. ledger.mu or the
 // directory's turn is held.
 func (s *segment) free() int64 { return s.size.Load() - s.end - s.tableBytes - footerSize }
 
+// unpin ends a read. Files and mappings that only waited for it are let go.
 func (s *segment) unpin() {
-	if s.pins.Add(-1) > 0 || !s.doomed.Load() {
+	readers := s.pins.Add(-1)
+	if readers > 0 || !s.unwanted.Load() {
 		return
 	}
-	if s.disk.closed.Load() {
-		s.disk.files.unmapIdle(s)
+	if s.ledger.closed.Load() {
+		s.ledger.files.unmapIdle(s)
 	} else {
-		s.disk.tidy.ring()
+		s.ledger.tidyBell.Ring()
 	}
-}
-
-// newSegment names a segment whose file does not exist yet. Disk.mu is held.
-func (d *Disk) newSegment(dir *dir, marks int) *segment {
-	d.lastNumber++
-	s := &segment{disk: d, dir: dir, number: d.lastNumber, salt: rand.Uint32(), marks: marks, state: private}
-	s.name, s.end = segmentName(s.number, s.salt), recordsStart(marks)
-	d.assignSlot(s)
-	return s
-}
-
-// assignSlot makes s reachable from a Loc. Disk.mu is held.
-func (d *Disk) assignSlot(s *segment) {
-	if len(d.freeSlots) == 0 {
-		old := *d.slots.Load()
-		slots := make([]atomic.Pointer[segment], 2*len(old))
-		for i := range old {
-			slots[i].Store(old[i].Load())
-			d.freeSlots = append(d.freeSlots, uint32(len(slots)-1-i))
-		}
-		d.slots.Store(&slots)
-	}
-	last := len(d.freeSlots) - 1
-	s.slot, d.freeSlots = d.freeSlots[last], d.freeSlots[:last]
-	(*d.slots.Load())[s.slot].Store(s)
-}
-
-func (d *Disk) segmentAt(slot uint32) *segment { return (*d.slots.Load())[slot].Load() }
-
-// segments lists the segments that exist at about this time.
-func (d *Disk) segments() []*segment {
-	var all []*segment
-	for slot := range *d.slots.Load() {
-		if s := d.segmentAt(uint32(slot)); s != nil {
-			all = append(all, s)
-		}
-	}
-	return all
-}
-
-// move changes a segment's state. Disk.mu is held.
-func (d *Disk) move(s *segment, to state) {
-	if to == sealed && s.live == 0 {
-		to = retired
-	}
-	if s.aged != nil {
-		d.byAge.Remove(s.aged)
-		s.aged = nil
-	}
-	s.state = to
-	switch to {
-	case full:
-		d.toSeal = append(d.toSeal, s)
-		d.seal.ring()
-	case sealed:
-		s.aged = d.byAge.PushBack(s)
-		if s.suspect {
-			d.compact.ring()
-		}
-	case retired:
-		s.doomed.Store(true)
-		d.toRemove[s] = struct{}{}
-		d.tidy.ring()
-	case removed:
-		delete(d.toRemove, s)
-		delete(d.unsynced, s)
-		delete(d.unmarked, s)
-		delete(d.suspects, s)
-		(*d.slots.Load())[s.slot].Store(nil)
-		d.freeSlots = append(d.freeSlots, s.slot)
-	}
-	d.recount(s)
 }

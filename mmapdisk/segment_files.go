@@ -4,10 +4,11 @@ import (
 	"container/list"
 	"context"
 	"errors"
-	"sync"
 	"syscall"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 const (
@@ -20,10 +21,10 @@ const (
 // files bounds the descriptors, mappings and system calls spent on segments.
 // No more files are in use than may be open, so there is always one to close.
 type files struct {
-	calls                turn
-	maxOpen, maxMappings int
+	calls                          wake.Turn // shared by maxCalls goroutines
+	maxCalls, maxOpen, maxMappings int
 
-	mu     sync.Mutex
+	mu     lockorder.Mutex
 	opened list.List // of *segment, least recently used first
 	mapped list.List // of *segment, oldest first
 	closed bool
@@ -39,7 +40,8 @@ func newFiles(env vfs.Env) *files {
 	if f.maxMappings == 0 {
 		f.maxMappings = maxMappings
 	}
-	f.calls = make(turn, min(maxCalls, max(f.maxOpen/2, 1)))
+	f.maxCalls = min(maxCalls, max(f.maxOpen/2, 1))
+	f.calls = wake.NewSharedTurn(lockorder.FileCall, f.maxCalls)
 	return f
 }
 
@@ -48,11 +50,16 @@ func (f *files) with(ctx context.Context, s *segment, fn func(vfs.File) error) e
 	return f.use(ctx, s, false, fn)
 }
 
+// withNew creates the segment's file, and calls fn with it.
+func (f *files) withNew(ctx context.Context, s *segment, fn func(vfs.File) error) error {
+	return f.use(ctx, s, true, fn)
+}
+
 func (f *files) use(ctx context.Context, s *segment, create bool, fn func(vfs.File) error) error {
-	if err := f.calls.take(ctx); err != nil {
+	if err := f.calls.Take(ctx); err != nil {
 		return err
 	}
-	defer f.calls.give()
+	defer f.calls.Give()
 	defer f.leave(s)
 	file, err := f.enter(s, create)
 	if err != nil {
@@ -61,6 +68,8 @@ func (f *files) use(ctx context.Context, s *segment, create bool, fn func(vfs.Fi
 	return fn(file)
 }
 
+// enter returns the segment's file, which stays open until the caller calls leave.
+// The caller does so even after an error.
 func (f *files) enter(s *segment, create bool) (vfs.File, error) {
 	f.mu.Lock()
 	s.users++
@@ -71,17 +80,21 @@ func (f *files) enter(s *segment, create bool) (vfs.File, error) {
 	f.mu.Unlock()
 	if closed {
 		return nil, ErrClosed
-	} else if file != nil {
+	}
+	if file != nil {
 		return file, nil
 	}
 
-	open := s.dir.Open
+	open := s.dir.fs.Open
 	if create {
-		open = s.dir.Create
+		open = s.dir.fs.Create
 	}
-	f.closeIdle(f.maxOpen - cap(f.calls)) // every call in progress may be opening one
+	f.closeIdle(f.maxOpen - f.maxCalls) // every call in progress may be opening one
 	file, err := open(s.name)
-	for outOfDescriptors(err) && f.closeIdle(0) {
+	for outOfDescriptors(err) {
+		if !f.closeIdle(0) {
+			break
+		}
 		file, err = open(s.name)
 	}
 	if err != nil {
@@ -91,7 +104,7 @@ func (f *files) enter(s *segment, create bool) (vfs.File, error) {
 	if s.file == nil {
 		s.file, s.opened = file, f.opened.PushBack(s)
 	} else {
-		defer file.Close()
+		defer file.Close() // another call was quicker
 	}
 	file = s.file
 	f.mu.Unlock()
@@ -119,10 +132,15 @@ func (f *files) closeIdle(keep int) bool {
 	f.mu.Lock()
 	for e := f.opened.Front(); e != nil && f.opened.Len() > keep; e = e.Next() {
 		s := e.Value.(*segment)
-		if clean := s.syncs.clean(); s.users == 0 && (victim == nil || clean) {
-			if victim = s; clean {
-				break
-			}
+		if s.users > 0 {
+			continue
+		}
+		if s.syncs.clean() {
+			victim = s
+			break
+		}
+		if victim == nil {
+			victim = s
 		}
 	}
 	if victim == nil {
@@ -151,98 +169,13 @@ func (f *files) closeFile(s *segment) {
 	f.mu.Unlock()
 }
 
-// bytes returns the mapping of a pinned segment, or nil if none can be had. Its
-// reader then makes do with pread.
-func (f *files) bytes(ctx context.Context, s *segment) []byte {
-	if m := s.mapping.Load(); m != nil {
-		return *m
-	}
-	var bytes []byte
-	_ = f.with(ctx, s, func(file vfs.File) error {
-		if !f.roomToMap() {
-			return nil
-		}
-		m, err := file.Map(s.size.Load())
-		if err != nil {
-			return err
-		}
-		f.mu.Lock()
-		if s.mapped == nil && f.mapped.Len() < f.maxMappings { // another call may have taken the room
-			s.mapping.Store(&m)
-			s.mapped = f.mapped.PushBack(s)
-		} else {
-			defer unmap(&m)
-		}
-		if current := s.mapping.Load(); current != nil {
-			bytes = *current
-		}
-		f.mu.Unlock()
-		return nil
-	})
-	return bytes
-}
-
-// bytesIfMany is bytes for a pass over the headers of count records. A few are
-// quicker to read than to map.
-func (f *files) bytesIfMany(ctx context.Context, s *segment, count int) []byte {
-	if count <= 64 {
-		return nil
-	}
-	return f.bytes(ctx, s)
-}
-
-func (f *files) roomToMap() bool {
-	f.mu.Lock()
-	var spent *vfs.Mapping
-	for tries := 0; tries < 64 && spent == nil && f.mapped.Len() >= f.maxMappings; tries++ {
-		oldest := f.mapped.Front()
-		f.mapped.MoveToBack(oldest)
-		spent = f.takeMapping(oldest.Value.(*segment))
-	}
-	room := f.mapped.Len() < f.maxMappings
-	f.mu.Unlock()
-	unmap(spent)
-	return room
-}
-
-// takeMapping detaches the mapping of a segment that has no reader. A reader
-// pins and then loads the mapping, and this clears the mapping and then looks
-// for pins, so one of the two sees the other. f.mu is held.
-func (f *files) takeMapping(s *segment) *vfs.Mapping {
-	m := s.mapping.Swap(nil)
-	if m == nil || s.pins.Load() > 0 {
-		s.mapping.Store(m)
-		return nil
-	}
-	f.mapped.Remove(s.mapped)
-	s.mapped = nil
-	return m
-}
-
-// unmapIdle unmaps the segment unless it has readers.
-func (f *files) unmapIdle(s *segment) {
-	f.mu.Lock()
-	m := f.takeMapping(s)
-	f.mu.Unlock()
-	unmap(m)
-}
-
-func unmap(m *vfs.Mapping) {
-	if m != nil {
-		// Unmap clears its receiver, which a reader may still be looking at. It
-		// fails only for a slice that is no mapping.
-		own := *m
-		_ = own.Unmap()
-	}
-}
-
 // close refuses further calls. What is in use is let go when its user leaves.
 func (f *files) close(segments []*segment) {
 	f.mu.Lock()
 	f.closed = true
 	f.mu.Unlock()
 	for _, s := range segments {
-		s.doomed.Store(true)
+		s.unwanted.Store(true)
 		f.closeFile(s)
 		f.unmapIdle(s)
 	}

@@ -15,21 +15,27 @@ import (
 
 // A loader finds the live records of one segment.
 type loader struct {
-	*opening
 	s             *segment
+	files         *files
+	keys          *keyring
+	readOnly      bool
 	closedCleanly bool
 	sizeAtClose   int64 // zero if unknown
+	found         func(meta Meta, size int64, at Loc) error
+	report        func(Damage)
 
-	marks      []byte
-	sealed     bool
-	blemished  bool  // only moving its records out gets rid of the damage
-	tableBytes int64 // that a new table would take
-	highest    uint64
+	marks []byte // as the file has them, while load runs
+
+	// What load has learned.
+	hasTable       bool
+	needsRewrite   bool  // only moving its records out gets rid of the damage
+	tableBytes     int64 // what a new table would take
+	highestVersion uint64
 }
 
 // ReadAt reads the segment's file, for the standard library's readers.
 func (l *loader) ReadAt(p []byte, off int64) (n int, err error) {
-	err = l.files.with(l.ctx, l.s, func(f vfs.File) (err error) {
+	err = l.files.with(context.Background(), l.s, func(f vfs.File) (err error) {
 		n, err = f.ReadAt(p, off)
 		return err
 	})
@@ -47,22 +53,13 @@ func (l *loader) readUpTo(p []byte, off int64) ([]byte, error) {
 
 // damage reports a fault in the file or, unless h is nil, in a record.
 func (l *loader) damage(h *header, problem string) {
-	l.report(Damage{File: l.s.path(), ID: l.nameOf(h), Problem: problem})
+	l.report(Damage{File: l.s.path(), ID: l.keys.idOf(h), Problem: problem})
 }
 
-// nameOf returns the id of a record, if it has a header that tells.
-func (d *Disk) nameOf(h *header) string {
-	if h != nil {
-		if meta, _, ok := d.keys.reveal(h); ok {
-			return string(meta.ID)
-		}
-	}
-	return ""
-}
-
+// load takes the records from the segment's table if it has one, and else scans for them.
 func (l *loader) load(ctx context.Context) error {
 	s := l.s
-	size, err := s.dir.Size(s.name)
+	size, err := s.dir.fs.Size(s.name)
 	if err != nil {
 		return err
 	}
@@ -71,14 +68,8 @@ func (l *loader) load(ctx context.Context) error {
 	if size < l.sizeAtClose {
 		l.damage(nil, fmt.Sprintf("the file is cut short, from %d bytes to %d", l.sizeAtClose, size))
 	}
-	defer func() {
-		l.marks = nil
-		l.results.Lock()
-		defer l.results.Unlock()
-		l.version = max(l.version, l.highest+1)
-	}()
 
-	f, err := l.findTable()
+	foot, err := l.findTable()
 	if err != nil {
 		return err
 	}
@@ -86,31 +77,31 @@ func (l *loader) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.marks, err = parseSegmentHeader(front, l.keys.id()); err != nil {
+	s.marks, err = parseSegmentHeader(front, l.keys.id())
+	if err != nil {
 		return err
 	}
 	start := recordsStart(s.marks)
 	if s.marks == 0 {
-		if l.sealed || l.sizeAtClose > 0 {
-			l.damage(nil, "the file's header is damaged")
-			l.blemished = true
-		}
-		if s.marks = marksFor(size); size > maxSegmentSize {
-			s.marks = 1
-		}
+		l.doWithoutHeader(size)
 	}
 
 	count := s.marks
-	if l.sealed {
-		count = int(f.count)
+	if l.hasTable {
+		count = int(foot.count)
 	}
-	if l.marks, err = l.readUpTo(make([]byte, min(int64(count), size)), marksOffset); err != nil {
+	defer func() { l.marks = nil }()
+	l.marks, err = l.readUpTo(make([]byte, min(int64(count), size)), marksOffset)
+	if err != nil {
 		return err
-	} else if err := l.settle(ctx, front); err != nil {
+	}
+	if err := l.agreeWithDevice(ctx, front); err != nil {
 		return err
-	} else if l.sealed {
+	}
+
+	if l.hasTable {
 		s.resizeWords(len(l.marks))
-		return l.readTable(f)
+		return l.readTable(foot)
 	}
 	if size >= l.sizeAtClose && l.sizeAtClose > 0 {
 		l.damage(nil, "the file's table is missing or damaged")
@@ -118,18 +109,34 @@ func (l *loader) load(ctx context.Context) error {
 	return l.scan(ctx, start)
 }
 
-// settle makes the device agree with what is about to be loaded. The page cache may
+// doWithoutHeader guesses the number of marks from the file's size. A missing header
+// is damage only in a file that is known to have been finished.
+func (l *loader) doWithoutHeader(size int64) {
+	if l.hasTable || l.sizeAtClose > 0 {
+		l.damage(nil, "the file's header is damaged")
+		l.needsRewrite = true
+	}
+	if size > maxSegmentSize { // no shared segment is that large
+		l.s.marks = 1
+	} else {
+		l.s.marks = marksFor(size)
+	}
+}
+
+// agreeWithDevice makes the device hold what is about to be loaded. The page cache may
 // hold what a killed process left unsynced, and what a failed sync never wrote and
 // no later one will. So marks are written again, and records read from the device.
-func (l *loader) settle(ctx context.Context, front []byte) error {
-	if l.readOnly || l.sealed && (l.closedCleanly || !slices.Contains(l.marks, markDead)) {
+func (l *loader) agreeWithDevice(ctx context.Context, front []byte) error {
+	if l.readOnly || l.hasTable && (l.closedCleanly || !slices.Contains(l.marks, markDead)) {
 		return nil
 	}
 	return l.files.with(ctx, l.s, func(f vfs.File) error {
+		err := f.WriteAt(0, front, l.marks)
 		// Only a copy-on-write filesystem needs room for this, and Open must do without.
-		if err := f.WriteAt(0, front, l.marks); err != nil && !errors.Is(err, syscall.ENOSPC) {
+		if err != nil && !errors.Is(err, syscall.ENOSPC) {
 			return err
-		} else if l.sealed { // Open syncs these together
+		}
+		if l.hasTable { // Open syncs these together
 			return nil
 		}
 		defer f.Uncache()
@@ -137,7 +144,7 @@ func (l *loader) settle(ctx context.Context, front []byte) error {
 	})
 }
 
-// findTable sets l.sealed if the file ends in a table that is whole.
+// findTable sets l.hasTable if the file ends in a table that is whole.
 func (l *loader) findTable() (footer, error) {
 	end := l.s.size.Load() - footerSize
 	if end < 0 {
@@ -155,7 +162,7 @@ func (l *loader) findTable() (footer, error) {
 	defer buf.release()
 	sum := crc32.New(castagnoli)
 	_, err = io.CopyBuffer(sum, io.NewSectionReader(l, f.table, end-f.table), buf[:])
-	l.sealed = sum.Sum32() == f.sum
+	l.hasTable = sum.Sum32() == f.sum
 	return f, err
 }
 
@@ -168,7 +175,8 @@ func (l *loader) readTable(f footer) error {
 			return err
 		}
 		var h header
-		if !h.parse(entry, l.s.salt) || !l.follows(&h) || h.end() > f.table {
+		sound := h.parse(entry, l.s.salt)
+		if !sound || !l.follows(&h) || h.end() > f.table {
 			l.damage(nil, "the file's table has an impossible entry")
 			return nil
 		}
@@ -188,13 +196,14 @@ func (l *loader) follows(h *header) bool {
 	return int(h.ordinal) >= l.s.count && int(h.ordinal) < len(l.marks) && h.offset >= l.s.end
 }
 
-// isLive consults a record's mark. One that is damaged may have said dead.
+// isLive consults a record's mark. A damaged mark counts as dead, since it may have said so.
 func (l *loader) isLive(h *header) bool {
-	l.highest = max(l.highest, h.Version)
+	l.highestVersion = max(l.highestVersion, h.Version)
 	mark := l.marks[h.ordinal]
-	if mark != markLive && mark != markDead && (mark != 0 || l.sealed || l.closedCleanly) {
+	neverWritten := mark == 0 && !l.hasTable && !l.closedCleanly
+	if mark != markLive && mark != markDead && !neverWritten {
 		l.damage(h, "its mark is damaged")
-		l.blemished = true
+		l.needsRewrite = true
 	}
 	return mark == markLive
 }
@@ -207,16 +216,7 @@ func (l *loader) accept(h *header) error {
 	}
 	l.s.add(h, 0)
 	l.tableBytes += h.length()
-	superseded, err := l.found(meta, h.size, l.s.loc(h.ordinal))
-	if err != nil {
-		return foundError{err}
-	}
-	if superseded != 0 {
-		l.results.Lock()
-		defer l.results.Unlock()
-		l.superseded = append(l.superseded, superseded)
-	}
-	return nil
+	return l.found(meta, h.size, l.s.loc(h.ordinal))
 }
 
 // scan loads a segment that has no table. Any part of it may be missing, so it
@@ -234,15 +234,19 @@ func (l *loader) scan(ctx context.Context, offset int64) error {
 
 	var window []byte // the file from offset on
 	var next uint32   // the ordinal expected
-	for size := min(s.size.Load(), maxSegmentSize); offset+headerSize < size && int(next) < len(l.marks); {
+	size := min(s.size.Load(), maxSegmentSize)
+	for offset+headerSize < size && int(next) < len(l.marks) {
 		if int64(len(window)) < min(maxHeader, size-offset) {
 			var err error
-			if window, err = l.readUpTo(buf[:], offset); err != nil || len(window) < headerSize {
+			window, err = l.readUpTo(buf[:], offset)
+			if err != nil || len(window) < headerSize {
 				return err
 			}
 		}
 		step := int64(alignment)
-		if h := (header{}); int64(le.Uint32(window[4:])) == offset && h.parse(window, s.salt) && l.follows(&h) && h.ordinal >= next {
+		var h header
+		isHeader := int64(le.Uint32(window[4:])) == offset && h.parse(window, s.salt)
+		if isHeader && l.follows(&h) && h.ordinal >= next {
 			if slices.Contains(l.marks[next:h.ordinal], markLive) {
 				l.damage(nil, fmt.Sprintf("the header of a record before offset %d is damaged or torn", offset))
 			}

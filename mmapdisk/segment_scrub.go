@@ -3,7 +3,6 @@ package mmapdisk
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 )
 
@@ -16,59 +15,74 @@ const (
 	scrubPause = 5
 )
 
-// keepScrubbing verifies all live records, over and over, to find damage that
-// no read would.
-func (d *Disk) keepScrubbing() {
-	var owed int64
-	pace := func(n int64) error {
-		if owed += max(n, 16<<10); owed >= scrubRate/16 {
-			owed = 0
-			sleep(d.ctx, d.tick/16)
-		}
-		return d.ctx.Err()
-	}
-	for took := time.Duration(0); sleep(d.ctx, max(scrubRest*took, scrubPause*d.tick)); {
+// A scrubber verifies all live records, over and over, to find damage that no read would.
+type scrubber struct {
+	ledger *ledger
+	owner  Owner
+	owed   int64 // bytes read since the last pause
+}
+
+func (sc *scrubber) run(ctx context.Context) {
+	l := sc.ledger
+	var took time.Duration
+	for sleep(ctx, max(scrubRest*took, scrubPause*l.tick)) {
 		start := time.Now()
-		for _, s := range d.segments() {
-			if err := errors.Join(d.scrub(s, pace), pace(0)); d.ctx.Err() != nil {
+		for _, s := range l.segments() {
+			err := sc.scrub(ctx, s)
+			// Even a segment with nothing to read counts for a little.
+			if stopped := sc.pace(ctx, 0); stopped != nil {
 				return
-			} else if err != nil {
-				d.log.Warn("cannot scrub a segment", "file", s.path(), "error", err)
+			}
+			if err != nil {
+				l.log.Warn("cannot scrub a segment", "file", s.path(), "error", err)
 			}
 		}
 		took = time.Since(start)
 	}
 }
 
-func (d *Disk) scrub(s *segment, pace func(int64) error) error {
-	d.inspect(s)
+// pace counts a read of n bytes, and pauses often enough to keep to scrubRate.
+func (sc *scrubber) pace(ctx context.Context, n int64) error {
+	sc.owed += max(n, 16<<10)
+	if sc.owed >= scrubRate/16 {
+		sc.owed = 0
+		sleep(ctx, sc.ledger.tick/16)
+	}
+	return ctx.Err()
+}
+
+func (sc *scrubber) scrub(ctx context.Context, s *segment) error {
+	l := sc.ledger
+	l.checkFile(s)
 	var damaged bool
-	err := d.verifyAll(d.ctx, s, pace, func(ordinal uint32, _ *header, err error) {
-		if err != nil {
-			d.log.Error("the scrub found damage", "error", err)
-			d.mu.Lock() // the flag must not be lost to a resize
-			defer d.mu.Unlock()
-			s.flag(ordinal, flagDamaged)
-			damaged = true
+	pace := func(n int64) error { return sc.pace(ctx, n) }
+	err := s.verifyRecords(ctx, pace, func(ordinal uint32, _ *header, damage error) {
+		if damage == nil {
+			return
 		}
+		l.log.Error("the scrub found damage", "error", damage)
+		l.mu.Lock() // the flag must not be lost to a resize
+		defer l.mu.Unlock()
+		s.flag(ordinal, flagDamaged)
+		damaged = true
 	})
 	if damaged {
-		err = errors.Join(err, d.sweep(d.ctx, s))
+		err = errors.Join(err, l.dropDamaged(ctx, sc.owner, s))
 	}
 	return err
 }
 
-// verifyAll reads a segment's live records with pread, which adds nothing to the
-// process's resident memory, and tells result of each. The header is nil if it is damaged.
-func (d *Disk) verifyAll(ctx context.Context, s *segment, pace func(int64) error, result func(ordinal uint32, h *header, damage error)) error {
-	d.mu.Lock()
+// verifyRecords reads the live records with pread, which adds nothing to the process's
+// resident memory, and tells result of each. The header is nil if it is damaged.
+func (s *segment) verifyRecords(ctx context.Context, pace func(int64) error, result func(ordinal uint32, h *header, damage error)) error {
+	s.ledger.mu.Lock()
 	count := s.count
-	if s.live == 0 || s.dir.gone.Load() {
-		d.mu.Unlock()
+	if s.live == 0 || s.dir.isAside() {
+		s.ledger.mu.Unlock()
 		return nil
 	}
 	s.pins.Add(1)
-	d.mu.Unlock()
+	s.ledger.mu.Unlock()
 	defer s.unpin()
 
 	raw := make([]byte, 0, maxHeader)
@@ -77,18 +91,11 @@ func (d *Disk) verifyAll(ctx context.Context, s *segment, pace func(int64) error
 			continue
 		}
 		r := Record{s: s, ordinal: ordinal, always: true}
+		var known *header
 		h, _, err := r.readHeader(ctx, raw)
-		known := &h
-		if err != nil {
-			known = nil
-		} else if err = r.attach(ctx, &h); err == nil {
-			err = pace(min(h.size, ChunkSize))
-		}
-		// A pin keeps a segment's space, so leave one that has been retired.
-		for off := int64(0); off < h.size && err == nil && !s.doomed.Load(); off += ChunkSize {
-			if err = r.Verify(ctx, off, 1); err == nil && off > 0 {
-				err = pace(ChunkSize)
-			}
+		if err == nil {
+			known = &h
+			err = r.verifyPaced(ctx, &h, pace)
 		}
 		if err != nil && !errors.Is(err, ErrCorrupt) {
 			return err
@@ -98,55 +105,25 @@ func (d *Disk) verifyAll(ctx context.Context, s *segment, pace func(int64) error
 	return nil
 }
 
-// sweep has the owner drop the records of s that are flagged as damaged.
-func (d *Disk) sweep(ctx context.Context, s *segment) error {
-	d.mu.Lock()
-	owner := d.owner
-	if d.unsynced[s]&changedRecords != 0 && s.suspect {
-		d.lost = fmt.Errorf("blocks in %s were lost before they could be synced", s.path())
+// verifyPaced verifies the rest of a record whose header has been read.
+func (r *Record) verifyPaced(ctx context.Context, h *header, pace func(int64) error) error {
+	if err := r.attach(ctx, h); err != nil {
+		return err
 	}
-	d.mu.Unlock()
-	return owner.Sweep(ctx, func(at Loc) bool {
-		cell := d.cellAt(at)
-		return cell != nil && word(cell.Load()).has(flagDamaged)
-	})
-}
-
-// inspect distrusts a segment whose file is missing or shorter than its records.
-func (d *Disk) inspect(s *segment) {
-	d.mu.Lock()
-	end, skip := s.end, s.suspect || s.state == private || s.state >= retired
-	d.mu.Unlock()
-	if skip {
-		return
+	if err := pace(min(h.size, ChunkSize)); err != nil {
+		return err
 	}
-	size, err := s.dir.Size(s.name)
-	if err == nil && size < end && s.marks > 0 {
-		err = fmt.Errorf("it is cut short, from %d bytes to %d", end, size)
-	} else if !errors.Is(err, errMissing) {
-		return
+	// A pin keeps a segment's space, so this stops early in one that has been retired.
+	for off := int64(0); off < h.size && !r.s.unwanted.Load(); off += ChunkSize {
+		if err := r.Verify(ctx, off, 1); err != nil {
+			return err
+		}
+		if off == 0 {
+			continue // the first chunk has been counted
+		}
+		if err := pace(ChunkSize); err != nil {
+			return err
+		}
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.distrust(s, err)
-}
-
-// distrust closes a segment to appends, forgets what was verified in it, and has
-// its records moved out. d.mu is held.
-func (d *Disk) distrust(s *segment, cause error) {
-	if s.suspect || s.state >= retired {
-		return
-	}
-	d.log.Error("moving blocks out of a segment", "file", s.path(), "error", cause)
-	s.suspect = true
-	for ordinal := range uint32(s.count) {
-		s.cell(ordinal).And(^uint32(flagVerified))
-	}
-	for i := range s.verified {
-		s.verified[i].Store(0)
-	}
-	d.suspects[s] = struct{}{}
-	d.recount(s)
-	d.compact.ring()
-	d.tidy.ring()
+	return nil
 }

@@ -3,39 +3,11 @@ package mmapdisk
 import (
 	"context"
 	"runtime"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
-
-// A turn is a lock, or a semaphore, whose waiters can give up.
-type turn chan struct{}
-
-func (t turn) take(ctx context.Context) error {
-	select {
-	case t <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case t <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (t turn) give() { <-t }
-
-// A bell wakes a background worker. Rings that it has not heard yet merge.
-type bell chan struct{}
-
-func (b bell) ring() {
-	select {
-	case b <- struct{}{}:
-	default:
-	}
-}
 
 // maxYields ends a leader's wait even if the clock stands still.
 const maxYields = 4096
@@ -49,7 +21,7 @@ type flusher struct {
 	crowd int64 // callers that the last call served, or kept waiting
 	took  time.Duration
 
-	mu      sync.Mutex
+	mu      lockorder.Mutex
 	running chan struct{} // closed when the call in progress returns
 }
 
@@ -61,6 +33,7 @@ func (f *flusher) clean() bool { return f.flushed.Load() == f.noted.Load() }
 // flush returns nil once a call of run that began after every change noted so
 // far has succeeded. Calls of run never overlap.
 func (f *flusher) flush(ctx context.Context, run func() error) error {
+	lockorder.MayWait(lockorder.Flush)
 	want := f.noted.Load()
 	if f.flushed.Load() < want {
 		f.arrived.Add(1)
@@ -85,7 +58,10 @@ func (f *flusher) flush(ctx context.Context, run func() error) error {
 	return nil
 }
 
+// lead makes the call for all who wait.
 func (f *flusher) lead(run func() error) error {
+	lockorder.Acquired(lockorder.Flush)
+	defer lockorder.Released(lockorder.Flush)
 	f.gather()
 	served, covers, start := f.arrived.Swap(0), f.noted.Load(), time.Now()
 	err := run()

@@ -13,71 +13,119 @@ import (
 // from now on. The deletion survives the process after [Disk.Flush], and a power
 // cut after [Disk.Sync]. Deleting the zero Loc does nothing.
 func (d *Disk) Delete(at Loc) {
-	if at == 0 {
-		return
+	if at != 0 {
+		d.marker.delete(at)
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.supersede(d.takePredecessor(at))
-	if d.marking.flushed.Load() >= d.supersededAt {
-		d.kill(at)
-		return
-	}
-	// Were this mark written first, a kill could leave an earlier version in the
-	// place of one that has expired.
-	d.deferred = append(d.deferred, at)
-	d.marking.note()
-}
-
-// supersede kills a record, if any, that has a successor. d.mu is held.
-func (d *Disk) supersede(old Loc) {
-	if old != 0 {
-		d.kill(old)
-		d.supersededAt = d.marking.noted.Load()
-	}
-}
-
-// takePredecessor returns the record, if any, that awaits this one's sync. d.mu is held.
-func (d *Disk) takePredecessor(at Loc) Loc {
-	s := d.segmentAt(at.slot())
-	old := s.replaces[at.ordinal()]
-	if old != 0 {
-		delete(s.replaces, at.ordinal())
-		d.replaced--
-	}
-	return old
 }
 
 // Replace deletes the old record, which may be the zero Loc, as soon as its
 // successor is durable. Nobody may pin the old one from now on.
 func (d *Disk) Replace(old, successor Loc) {
-	if old == 0 {
+	if old != 0 {
+		d.marker.replace(old, successor)
+	}
+}
+
+// Flush hands all deletions so far to the operating system. It makes no system
+// call if there are none.
+func (d *Disk) Flush(ctx context.Context) error { return d.marker.flush(ctx) }
+
+// maxReplaced is how many records may await their successors before a sync is
+// started for their sake.
+const maxReplaced = 32 << 10
+
+// A marker ends records, and writes the marks that say so in an order that is safe
+// against a crash.
+type marker struct {
+	ledger *ledger
+	files  *files
+
+	flushes flusher
+
+	// Guarded by ledger.mu.
+	replaced     int    // records that await their successors: the entries in the segments' replaces
+	supersededAt uint64 // the count of flushes.noted when a replaced record last died
+	deferred     []Loc  // deleted, and live until the marks up to supersededAt are written
+}
+
+func (m *marker) delete(at Loc) {
+	m.ledger.mu.Lock()
+	defer m.ledger.mu.Unlock()
+	m.supersede(m.takePredecessor(at))
+	if m.flushes.flushed.Load() >= m.supersededAt {
+		m.kill(at)
 		return
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	s := d.segmentAt(successor.slot())
+	// If this mark were written first and the process were killed, an earlier version
+	// could take the place of one that has expired.
+	m.deferred = append(m.deferred, at)
+	m.flushes.note()
+}
+
+func (m *marker) replace(old, successor Loc) {
+	l := m.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s := l.segmentAt(successor.slot())
 	if int(successor.ordinal()) < s.durable {
-		d.supersede(old)
+		m.supersede(old)
 		return
 	}
 	if s.replaces == nil {
 		s.replaces = map[uint32]Loc{}
 	}
 	s.replaces[successor.ordinal()] = old
-	if d.replaced++; d.replaced > maxReplaced {
-		d.compact.ring()
+	m.replaced++
+	if m.replaced > maxReplaced {
+		l.reclaimBell.Ring()
 	}
 }
 
-// maxReplaced is how many records may await their successors before a sync is
-// started for their sake.
-const maxReplaced = 32 << 10
+// countReplaced returns how many records await their successors.
+func (m *marker) countReplaced() int {
+	m.ledger.mu.Lock()
+	defer m.ledger.mu.Unlock()
+	return m.replaced
+}
 
-// kill ends a record and those that await its sync. d.mu is held.
-func (d *Disk) kill(at Loc) {
-	for at != 0 && !d.closed.Load() {
-		s, ordinal := d.segmentAt(at.slot()), at.ordinal()
+// noteDurable kills what the first count records of a segment replace, now that
+// those are synced. ledger.mu is held.
+func (m *marker) noteDurable(s *segment, count int) {
+	s.durable = max(s.durable, count)
+	for ordinal := range s.replaces {
+		if int(ordinal) < count {
+			m.supersede(m.takePredecessor(s.loc(ordinal)))
+		}
+	}
+	if len(s.replaces) == 0 {
+		s.replaces = nil
+	}
+}
+
+// supersede kills a record, if any, that has a successor. ledger.mu is held.
+func (m *marker) supersede(old Loc) {
+	if old != 0 {
+		m.kill(old)
+		m.supersededAt = m.flushes.noted.Load()
+	}
+}
+
+// takePredecessor returns the record, if any, that awaits this one's sync. ledger.mu is held.
+func (m *marker) takePredecessor(at Loc) Loc {
+	s := m.ledger.segmentAt(at.slot())
+	old := s.replaces[at.ordinal()]
+	if old != 0 {
+		delete(s.replaces, at.ordinal())
+		m.replaced--
+	}
+	return old
+}
+
+// kill ends a record and those that await its sync. ledger.mu is held.
+func (m *marker) kill(at Loc) {
+	l := m.ledger
+	for at != 0 && !l.closed.Load() {
+		s, ordinal := l.segmentAt(at.slot()), at.ordinal()
 		if s.word(ordinal).has(flagDead) {
 			panic("mmapdisk: record deleted twice")
 		}
@@ -87,62 +135,70 @@ func (d *Disk) kill(at Loc) {
 			s.kept--
 		}
 		s.liveBytes -= s.extent(ordinal)
-		d.queueMarks(s, span{ordinal, ordinal + 1})
-		at = d.takePredecessor(at)
+		m.queueMarks(s, span{ordinal, ordinal + 1})
+		at = m.takePredecessor(at)
 		if s.live == 0 && s.state == sealed {
-			d.move(s, retired)
+			l.move(s, retired)
 		} else {
-			d.recount(s)
+			l.recount(s)
 		}
 	}
 }
 
-// queueMarks has the next Flush write some marks. d.mu is held.
-func (d *Disk) queueMarks(s *segment, ordinals span) {
+// queueMarks has the next flush write some marks. ledger.mu is held.
+func (m *marker) queueMarks(s *segment, ordinals span) {
 	if s.state != removed {
 		s.unmarked = s.unmarked.join(ordinals)
-		d.unmarked[s] = struct{}{}
-		d.marking.note()
+		m.ledger.unmarked[s] = struct{}{}
+		m.flushes.note()
 	}
 }
 
-// Flush hands all deletions so far to the operating system. It makes no system
-// call if there are none.
-func (d *Disk) Flush(ctx context.Context) error {
-	return d.marking.flush(ctx, func() error {
-		d.mu.Lock()
-		due := len(d.deferred)
-		d.mu.Unlock()
-		if err := d.writeAllMarks(ctx); err != nil || due == 0 {
+// flush writes the marks that are queued, and then those of the deferred deletes.
+func (m *marker) flush(ctx context.Context) error {
+	return m.flushes.flush(ctx, func() error {
+		m.ledger.mu.Lock()
+		due := len(m.deferred)
+		m.ledger.mu.Unlock()
+		if err := m.writeAllMarks(ctx); err != nil {
 			return err
 		}
-		d.mu.Lock()
-		for _, at := range d.deferred[:due] {
-			d.kill(at)
+		if due == 0 {
+			return nil
 		}
-		d.deferred = slices.Clone(d.deferred[due:])
-		d.mu.Unlock()
-		return d.writeAllMarks(ctx)
+		m.killDeferred(due)
+		return m.writeAllMarks(ctx)
 	})
 }
 
-func (d *Disk) writeAllMarks(ctx context.Context) error {
-	var errs []error
-	for _, s := range keys(d, d.unmarked) {
-		errs = append(errs, d.writeMarks(ctx, s))
+// killDeferred carries out the first n deferred deletes.
+func (m *marker) killDeferred(n int) {
+	m.ledger.mu.Lock()
+	defer m.ledger.mu.Unlock()
+	for _, at := range m.deferred[:n] {
+		m.kill(at)
 	}
-	return first(errs)
+	m.deferred = slices.Clone(m.deferred[n:])
 }
 
-func (d *Disk) writeMarks(ctx context.Context, s *segment) error {
+func (m *marker) writeAllMarks(ctx context.Context) error {
+	var errs []error
+	for _, s := range m.ledger.snapshot(m.ledger.unmarked) {
+		errs = append(errs, m.writeMarks(ctx, s))
+	}
+	return firstError(errs)
+}
+
+func (m *marker) writeMarks(ctx context.Context, s *segment) error {
+	l := m.ledger
 	s.removing.RLock()
 	defer s.removing.RUnlock()
-	d.mu.Lock()
+	l.mu.Lock()
 	ordinals := s.unmarked
 	s.unmarked = span{}
-	delete(d.unmarked, s)
-	d.mu.Unlock()
-	if s.unlinked || s.dir.gone.Load() {
+	delete(l.unmarked, s)
+	l.mu.Unlock()
+	if s.unlinked || s.dir.isAside() {
 		return nil
 	}
 
@@ -152,37 +208,16 @@ func (d *Disk) writeMarks(ctx context.Context, s *segment) error {
 			marks[i] = markDead
 		}
 	}
-	err := d.files.with(ctx, s, func(f vfs.File) error { return f.WriteAt(marksOffset+int64(ordinals.from), marks) })
+	err := m.files.with(ctx, s, func(f vfs.File) error { return f.WriteAt(marksOffset+int64(ordinals.from), marks) })
 	if errors.Is(err, errMissing) && s.dir.present() {
 		return nil // the file is lost, and nothing can come back from it
 	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	if err != nil {
-		d.queueMarks(s, ordinals)
-		return d.blame(s.dir, err)
+		m.queueMarks(s, ordinals)
+		return l.blameLocked(s.dir, err)
 	}
-	d.changed(s, changedMarks)
-	return nil
-}
-
-// keys lists a set that d.mu guards.
-func keys(d *Disk, set map[*segment]struct{}) []*segment {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	all := make([]*segment, 0, len(set))
-	for s := range set {
-		all = append(all, s)
-	}
-	return all
-}
-
-// first returns the first error. When a disk fails, the others say the same.
-func first(errs []error) error {
-	for _, err := range errs {
-		if err != nil {
-			return err
-		}
-	}
+	l.changed(s, changedMarks)
 	return nil
 }

@@ -2,9 +2,9 @@ package mmapdisk
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 )
 
@@ -12,110 +12,120 @@ import (
 // by Open before Commit. It is not safe for concurrent use. A Write that found no
 // room to allocate may be tried again; any other failure is for good.
 type Writer struct {
+	appender *appender
+	// reclaimer makes room for a user's stream. It is nil in the disk's own Writers, whose
+	// callers hold what reclaiming waits for; those allocate as far as how allows.
+	reclaimer *reclaimer
+	how       bound
+
 	ctx     context.Context
 	s       *segment // nil once committed or closed
 	id      []byte
-	how     effort
 	chunker chunker
 	partial *chunkBuffer // holds the start of the next chunk
-	held    int
+	held    int          // the bytes in partial
 	flags   word
-	err     error // of a write to the file, which the chunker has counted
+	err     error // of a failed write, after which the chunker is ahead of the file
 }
 
 // Create starts a block, allocating room for the size that is expected, which
 // may be zero. The context governs the Writer too. Create and Write make room as
 // [Disk.Reserve] does; Commit needs none.
 func (d *Disk) Create(ctx context.Context, id []byte, expected int64) (*Writer, error) {
+	lockorder.MayWait(lockorder.Reclaim)
 	if err := (&Meta{ID: id}).check(expected); err != nil {
 		return nil, err
 	}
-	if err := d.awaitSeals(ctx, maxUnsealed); err != nil {
+	if err := d.sealer.await(ctx, maxUnsealed); err != nil {
 		return nil, err
 	}
-	s, err := d.createPrivate(ctx, maxCost(len(id), expected), mayReclaim)
+	s, err := d.reclaimer.createPrivate(ctx, maxCost(len(id), expected))
 	if err != nil {
 		return nil, err
 	}
-	return &Writer{ctx: ctx, s: s, id: id, how: mayReclaim, chunker: d.newChunker(d.codec)}, nil
+	w := d.appender.newWriter(ctx, s, id, d.appender.codec)
+	w.reclaimer = &d.reclaimer
+	return w, nil
 }
 
-// appendLarge writes a block that is too large to share a segment.
-func (d *Disk) appendLarge(ctx context.Context, write *Write) (err error) {
-	w := &Writer{ctx: ctx, id: write.ID, chunker: d.newChunker(write.codec), flags: write.flags}
-	if write.Space.slot != 0 {
-		w.s = d.segmentAt(write.Space.slot)
-	}
-	if w.s == nil || w.s.dir.gone.Load() {
-		d.Release(write.Space)
-		write.Space = Space{}
-		if w.s, err = d.createPrivate(ctx, maxCost(len(w.id), int64(len(write.Data))), withinLimit); err != nil {
-			return err
-		}
-	}
-	if _, err = w.Write(write.Data); err == nil {
-		write.Loc, err = w.Commit(write.Meta)
-	}
-	if w.s != nil && ctx.Err() != nil { // nothing is wrong with the file, so it stays reserved
-		write.Space, w.s = Space{slot: w.s.slot}, nil
-	} else {
-		write.Space = Space{}
-	}
-	return errors.Join(err, w.Close())
+// newWriter returns a Writer that fills a private segment.
+func (a *appender) newWriter(ctx context.Context, s *segment, id []byte, codec Codec) *Writer {
+	return &Writer{appender: a, ctx: ctx, s: s, id: id, chunker: newChunker(codec, a.ledger.keys)}
 }
+
+// slabSize is how much is checksummed and then written while it is in the CPU's cache.
+const slabSize = 2 << 20
 
 // Write implements [io.Writer]. Multiples of ChunkSize are not copied.
 func (w *Writer) Write(p []byte) (int, error) {
 	if w.s == nil {
 		return 0, ErrClosed
-	} else if w.err != nil {
+	}
+	if w.err != nil {
 		return 0, w.err
 	}
 	if err := w.makeRoom(int64(w.held + len(p))); err != nil {
 		return 0, err
 	}
-	if w.how == mayReclaim {
-		w.s.disk.taken.Add(int64(len(p)))
+	if w.reclaimer != nil {
+		w.appender.accepted.Add(int64(len(p)))
 	}
-	const slab = 2 << 20 // checksummed and written while it is in the CPU's cache
-	for rest := p; len(rest) > 0; {
-		n := min(len(rest), slab) &^ (ChunkSize - 1)
-		chunks := rest[:n]
-		if w.held > 0 || n == 0 {
-			if w.partial == nil {
-				w.partial = getChunkBuffer()
-			}
-			n = copy(w.partial[w.held:ChunkSize], rest)
-			w.held = (w.held + n) % ChunkSize
-			if chunks = w.partial[:ChunkSize]; w.held > 0 {
-				break
-			}
-		}
+	for done := 0; done < len(p); {
+		chunks, used := w.nextChunks(p[done:])
 		if err := w.writeChunks(chunks); err != nil {
-			return len(p) - len(rest), err
+			return done, err
 		}
-		rest = rest[n:]
+		done += used
 	}
 	return len(p), nil
 }
 
+// nextChunks uses the start of p, and returns the whole chunks that this makes, if any.
+// What is short of a chunk is held for the next call.
+func (w *Writer) nextChunks(p []byte) (chunks []byte, used int) {
+	if w.held == 0 && len(p) >= ChunkSize {
+		used = min(len(p), slabSize) &^ (ChunkSize - 1)
+		return p[:used], used
+	}
+	if w.partial == nil {
+		w.partial = getChunkBuffer()
+	}
+	used = copy(w.partial[w.held:ChunkSize], p)
+	w.held += used
+	if w.held < ChunkSize {
+		return nil, used
+	}
+	w.held = 0
+	return w.partial[:ChunkSize], used
+}
+
 // makeRoom extends the file so that more bytes and the end of the record fit.
 func (w *Writer) makeRoom(more int64) error {
+	if w.reclaimer != nil {
+		lockorder.MayWait(lockorder.Reclaim)
+	}
 	size := w.chunker.size + more
 	if size > MaxSize {
 		return fmt.Errorf("a block cannot be larger than %s", bytesText(MaxSize))
 	}
 	saved := max(w.chunker.size-w.chunker.stored, 0)
 	have := w.s.size.Load()
-	lack := recordsStart(1) + maxCost(len(w.id), size) - saved + footerSize - have
+	lack := privateSize(maxCost(len(w.id), size)) - saved - have
 	if lack <= 0 {
 		return nil
 	}
-	d := w.s.disk
-	return d.extend(w.ctx, w.s, lack, lack+min(have/2, d.segmentSize.Load()), w.how)
+	want := request{least: lack, most: lack + min(have/2, w.appender.ledger.segmentSize.Load()), how: w.how}
+	if w.reclaimer != nil {
+		return w.reclaimer.extend(w.ctx, w.s, have, want)
+	}
+	return w.appender.allocator.extend(w.ctx, w.s, have, want)
 }
 
+// writeChunks encodes and writes p. Chunks that are stored as they are go together.
 func (w *Writer) writeChunks(p []byte) error {
+	if len(p) == 0 {
+		return nil
+	}
 	var scratch *chunkBuffer
 	if w.chunker.transforms() {
 		scratch = getChunkBuffer()
@@ -124,19 +134,21 @@ func (w *Writer) writeChunks(p []byte) error {
 	plain := 0 // bytes at the start of p that are stored as they are, and not written yet
 	for plain < len(p) {
 		chunk := p[plain:min(len(p), plain+ChunkSize)]
-		if stored := w.chunker.add(chunk, scratch); &stored[0] == &chunk[0] {
+		stored := w.chunker.add(chunk, scratch)
+		if &stored[0] == &chunk[0] {
 			plain += len(chunk)
-		} else if err := w.writeBack(p[:plain], stored); err != nil {
-			return err
-		} else {
-			p, plain = p[plain+len(chunk):], 0
+			continue
 		}
+		if err := w.writeStored(p[:plain], stored); err != nil {
+			return err
+		}
+		p, plain = p[plain+len(chunk):], 0
 	}
-	return w.writeBack(p, nil)
+	return w.writeStored(p, nil)
 }
 
-// writeBack writes the stored bytes that the chunker has counted last.
-func (w *Writer) writeBack(a, b []byte) error {
+// writeStored writes the stored bytes that the chunker has counted last.
+func (w *Writer) writeStored(a, b []byte) error {
 	n := int64(len(a) + len(b))
 	if n == 0 {
 		return nil
@@ -146,11 +158,13 @@ func (w *Writer) writeBack(a, b []byte) error {
 }
 
 func (w *Writer) writeAt(off int64, a, b []byte) error {
-	d := w.s.disk
-	d.written.Add(int64(len(a) + len(b)))
-	if w.err == nil {
-		w.err = d.blameUnlocked(w.s.dir, d.files.with(w.ctx, w.s, func(f vfs.File) error { return f.WriteAt(off, a, b) }))
+	l := w.appender.ledger
+	l.written.Add(int64(len(a) + len(b)))
+	if w.err != nil {
+		return w.err
 	}
+	err := w.appender.files.with(w.ctx, w.s, func(f vfs.File) error { return f.WriteAt(off, a, b) })
+	w.err = l.blame(w.s.dir, err)
 	return w.err
 }
 
@@ -169,7 +183,7 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 		}
 		w.held = 0
 	}
-	s, d := w.s, w.s.disk
+	s, l := w.s, w.appender.ledger
 	h := w.chunker.header(meta)
 	h.offset = recordsStart(1)
 	if err := w.writeAt(h.data()+h.stored, w.chunker.appendTail(nil), nil); err != nil {
@@ -182,16 +196,17 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 	err := w.writeAt(marksOffset, front[marksOffset:], nil)
 	s.trackChunks()
 
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if w.s = nil; d.closed.Load() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	w.s = nil
+	if l.closed.Load() {
 		return 0, ErrClosed
 	}
 	s.add(&h, w.flags)
-	d.changed(s, changedRecords)
-	d.move(s, full)
+	l.changed(s, changedRecords)
+	l.move(s, full)
 	if err != nil { // it may have reached the file even so
-		d.kill(s.loc(0))
+		w.appender.marker.kill(s.loc(0))
 		return 0, err
 	}
 	return s.loc(0), nil
@@ -203,7 +218,7 @@ func (w *Writer) Close() error {
 		w.partial.release()
 	}
 	if w.s != nil {
-		w.s.disk.abandon(w.s)
+		w.appender.ledger.abandon(w.s)
 	}
 	*w = Writer{}
 	return nil

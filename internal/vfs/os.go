@@ -59,14 +59,14 @@ func makeDir(path string) error {
 }
 
 type osDir struct {
-	*os.File
-	mode int
+	file *os.File
+	mode int // for opening the files in it
 }
 
-func (d *osDir) path(name string) string { return filepath.Join(d.Name(), name) }
+func (d *osDir) path(name string) string { return filepath.Join(d.file.Name(), name) }
 
 func (d *osDir) List() ([]string, error) {
-	entries, err := os.ReadDir(d.Name())
+	entries, err := os.ReadDir(d.file.Name())
 	var names []string
 	for _, entry := range entries {
 		if !entry.IsDir() {
@@ -98,10 +98,12 @@ func (d *osDir) Size(name string) (int64, error) {
 func (d *osDir) Remove(name string) error     { return os.Remove(d.path(name)) }
 func (d *osDir) Rename(from, to string) error { return os.Rename(d.path(from), d.path(to)) }
 
+func (d *osDir) Sync() error { return d.file.Sync() }
+
 func (d *osDir) Space() (total, free int64, err error) {
 	var stat unix.Statfs_t
-	if err := unix.Fstatfs(int(d.Fd()), &stat); err != nil {
-		return 0, 0, &fs.PathError{Op: "statfs", Path: d.Name(), Err: err}
+	if err := unix.Fstatfs(int(d.file.Fd()), &stat); err != nil {
+		return 0, 0, &fs.PathError{Op: "statfs", Path: d.file.Name(), Err: err}
 	}
 	if stat.Blocks == 0 { // a filesystem that has no size, such as ramfs
 		return 1 << 60, 1 << 60, nil
@@ -113,7 +115,7 @@ func (d *osDir) Space() (total, free int64, err error) {
 func (d *osDir) Close() error {
 	// A child process between fork and exec shares the lock, so closing alone
 	// would not always release it.
-	return errors.Join(unix.Flock(int(d.Fd()), unix.LOCK_UN), d.File.Close())
+	return errors.Join(unix.Flock(int(d.file.Fd()), unix.LOCK_UN), d.file.Close())
 }
 
 type osFile struct {
@@ -124,10 +126,11 @@ type osFile struct {
 // call runs a system call until a signal no longer interrupts it.
 func (f *osFile) call(op string, call func() error) error {
 	for {
-		switch err := call(); {
-		case err == nil:
+		err := call()
+		if err == nil {
 			return nil
-		case !errors.Is(err, unix.EINTR):
+		}
+		if !errors.Is(err, unix.EINTR) {
 			return &fs.PathError{Op: op, Path: f.Name(), Err: err}
 		}
 	}

@@ -1,0 +1,22 @@
+package mmapdisk
+
+import (
+	"testing"
+
+	"github.com/blockd/blockd/internal/invariants"
+)
+
+func TestCheckedBuildsRefuseAStepThatIsNotInTheTable(t *testing.T) {
+	d, err := newDisk(Options{})
+	check(t, err)
+	defer d.release()
+	s := d.ledger.addSegment(newDir("unused"), 1)
+	d.ledger.move(s, spare)
+
+	defer func() {
+		if refused := recover() != nil; refused != invariants.Enabled {
+			t.Errorf("refused is %t in a build where checks are %t", refused, invariants.Enabled)
+		}
+	}()
+	d.ledger.move(s, full)
+}
