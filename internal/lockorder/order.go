@@ -70,6 +70,7 @@ const (
 	// Grow is the turn to allocate a spare segment.
 	Grow
 	// Flush is the lead in a shared call: writing marks, or syncing a file or a directory.
+	// The wait for segments to be sealed ranks here too, since sealing takes that lead.
 	Flush
 	// Removal is held, shared, to keep a segment's file from being unlinked.
 	Removal
