@@ -9,7 +9,7 @@ import (
 func TestCheckedBuildsRefuseAStepThatIsNotInTheTable(t *testing.T) {
 	d, err := newDisk(Options{})
 	check(t, err)
-	defer d.release()
+	defer func() { check(t, d.release()) }()
 	s := d.ledger.addSegment(newDir("unused"), 1)
 	d.ledger.move(s, spare)
 
