@@ -8,6 +8,7 @@ import (
 
 	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/scratch"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -269,17 +270,10 @@ func (w *stream) readSome(r io.Reader) error {
 
 // stage copies the rest of r to the file, in whole chunks.
 func (w *stream) stage(r io.Reader) error {
-	s := w.put.store
-	var buf []byte
-	if w.borrow(stageSize) {
-		if span, err := s.allocator.newBuffer(w.ctx, stageSize, optional); err == nil {
-			defer s.memory.freeBuffer(span)
-			buf = span.Bytes()
-		}
-	}
-	if buf == nil {
-		buf = make([]byte, mmapdisk.ChunkSize)
-	}
+	staging := scratch.Buffer{HeapSize: mmapdisk.ChunkSize}
+	staging.Borrow(w.borrowStage)
+	defer staging.Free()
+	buf := staging.Bytes()
 	for {
 		n, readErr := fill(r, buf)
 		if _, err := w.Write(buf[:n]); err != nil {
@@ -289,6 +283,19 @@ func (w *stream) stage(r io.Reader) error {
 			return readErr
 		}
 	}
+}
+
+// borrowStage is a [scratch.Budget].
+func (w *stream) borrowStage() (buf []byte, free func()) {
+	if !w.borrow(stageSize) {
+		return nil, nil
+	}
+	s := w.put.store
+	span, err := s.allocator.newBuffer(w.ctx, stageSize, optional)
+	if err != nil {
+		return nil, nil
+	}
+	return span.Bytes(), func() { s.memory.freeBuffer(span) }
 }
 
 // fill is [io.ReadFull], except that it returns the reader's error as it is. That
