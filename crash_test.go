@@ -298,7 +298,9 @@ func TestATableKeepsARecordWhoseDeleteMayBeLost(t *testing.T) {
 	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
 		err := do()
 		if call.Op == faultfs.Sync && call.Path == path && deleted.CompareAndSwap(false, true) { // it is being sealed
-			err = r.Delete(t.Context(), "first")
+			done := make(chan error) // The sealer's goroutine holds locks, so another one deletes.
+			go func() { done <- r.Delete(t.Context(), "first") }()
+			err = <-done
 		}
 		return err
 	})
