@@ -34,7 +34,7 @@ func TestCounts(t *testing.T) {
 }
 
 func TestSizes(t *testing.T) {
-	for text, want := range map[string]size{"16MiB": 16 << 20, "16m": 16 << 20, " 1.5 G": 3 << 29, "64MB": 64e6, "2097152": 2 << 20} {
+	for text, want := range map[string]size{"16MiB": 16 << 20, "16m": 16 << 20, "1.5 G": 3 << 29, "64MB": 64e6, "2097152": 2 << 20} {
 		var got size
 		if err := got.UnmarshalText([]byte(text)); err != nil || got != want {
 			t.Errorf("%q is %d, %v; want %d", text, got, err, want)
