@@ -268,21 +268,15 @@ func (w *stream) readSome(r io.Reader) error {
 	return readErr
 }
 
-// stage copies the rest of r to the file, in whole chunks.
+// stage copies the rest of r to the file, in whole chunks, and then returns io.EOF.
 func (w *stream) stage(r io.Reader) error {
 	staging := scratch.Buffer{HeapSize: mmapdisk.ChunkSize}
 	staging.Borrow(w.borrowStage)
 	defer staging.Free()
-	buf := staging.Bytes()
-	for {
-		n, readErr := fill(r, buf)
-		if _, err := w.Write(buf[:n]); err != nil {
-			return err
-		}
-		if readErr != nil {
-			return readErr
-		}
+	if _, err := staging.Copy(w, r); err != nil {
+		return err
 	}
+	return io.EOF
 }
 
 // borrowStage is a [scratch.Budget].
@@ -296,17 +290,6 @@ func (w *stream) borrowStage() (buf []byte, free func()) {
 		return nil, nil
 	}
 	return span.Bytes(), func() { s.memory.freeBuffer(span) }
-}
-
-// fill is [io.ReadFull], except that it returns the reader's error as it is. That
-// keeps a source that was cut short apart from one that has ended.
-func fill(r io.Reader, buf []byte) (filled int, err error) {
-	for filled < len(buf) && err == nil {
-		var n int
-		n, err = r.Read(buf[filled:])
-		filled += n
-	}
-	return filled, err
 }
 
 func (w *stream) Commit() error {

@@ -2,6 +2,8 @@
 // one from the memory budget if that has room, and otherwise a small one on the heap.
 package scratch
 
+import "io"
+
 // A Budget lends memory until free is called. It returns nil if it has no room.
 type Budget func() (bytes []byte, free func())
 
@@ -42,4 +44,26 @@ func (b *Buffer) Free() {
 		b.free()
 		b.borrowed, b.free = nil, nil
 	}
+}
+
+// Copy is [io.Copy] through the buffer, except that every write but the last is of the
+// whole buffer, however little each read brings.
+func (b *Buffer) Copy(w io.Writer, r io.Reader) (written int64, err error) {
+	buf := b.Bytes()
+	for err == nil {
+		var filled int
+		for filled < len(buf) && err == nil {
+			var n int
+			n, err = r.Read(buf[filled:])
+			filled += n
+		}
+		if _, err := w.Write(buf[:filled]); err != nil {
+			return written, err
+		}
+		written += int64(filled)
+	}
+	if err == io.EOF { //nolint:errorlint // readers return it bare
+		err = nil
+	}
+	return written, err
 }

@@ -115,27 +115,15 @@ func (s *sink) Write(p []byte) (int, error) {
 	return s.hash.Write(p)
 }
 
-func (s *sink) ReadFrom(r io.Reader) (total int64, err error) {
+func (s *sink) ReadFrom(r io.Reader) (int64, error) {
 	size := int64(pieceSize)
 	if s.put.options.HasSize {
 		size = min(size, s.put.options.Size+1) // so that the end is seen at once
 	}
-	buf, free := s.put.node.buffer(s.put.ctx, size)
-	defer free()
-	for err == nil {
-		var n int
-		for k := 0; n < len(buf) && err == nil; n += k {
-			k, err = r.Read(buf[n:])
-		}
-		if _, writeErr := s.Write(buf[:n]); writeErr != nil {
-			return total, writeErr
-		}
-		total += int64(n)
-	}
-	if err == io.EOF {
-		return total, nil
-	}
-	return total, s.fail(err)
+	buf := s.put.node.buffer(s.put.ctx, size)
+	defer buf.Free()
+	n, err := buf.Copy(s, r)
+	return n, s.fail(err)
 }
 
 func (s *sink) Commit() error {

@@ -13,6 +13,7 @@ import (
 	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/internal/lend"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/scratch"
 )
 
 const (
@@ -24,27 +25,39 @@ const (
 	relayDepth = 4
 )
 
-// buffer returns memory for up to size bytes. Transfers can stall, so together they
-// take no more than an eighth of the budget, and each half of what is left of that.
-func (n *Node) buffer(ctx context.Context, size int64) (_ []byte, free func()) {
+// buffer returns memory for up to size bytes, which the caller frees.
+func (n *Node) buffer(ctx context.Context, size int64) *scratch.Buffer {
+	buf := &scratch.Buffer{HeapSize: int(min(size, smallPiece))}
+	buf.Borrow(func() ([]byte, func()) { return n.lend(ctx, size) })
+	return buf
+}
+
+// lend takes up to size bytes from the budget. Transfers can stall, so together they
+// take no more than an eighth of it, and each half of what is left of that.
+func (n *Node) lend(ctx context.Context, size int64) (bytes []byte, free func()) {
 	share := n.roster.Load().memoryOf(n.number.Load()) / 8
 	for size > smallPiece && size > (share-n.buffered.Load())/2 {
-		size = max(size/2, smallPiece)
+		size /= 2
 	}
-	if size > smallPiece {
-		if n.buffered.Add(size) <= share {
-			soon, cancel := context.WithTimeout(ctx, hedgeAfter)
-			defer cancel()
-			if buf, err := n.task.Alloc(soon, int(size)); err == nil {
-				return buf.Bytes(), func() {
-					buf.Free()
-					n.buffered.Add(-size)
-				}
-			}
-		}
+	if size <= smallPiece {
+		return nil, nil
+	}
+	total := n.buffered.Add(size)
+	if total > share {
+		n.buffered.Add(-size)
+		return nil, nil
+	}
+	soon, cancel := context.WithTimeout(ctx, hedgeAfter)
+	defer cancel()
+	buf, err := n.task.Alloc(soon, int(size))
+	if err != nil {
+		n.buffered.Add(-size)
+		return nil, nil
+	}
+	return buf.Bytes(), func() {
+		buf.Free()
 		n.buffered.Add(-size)
 	}
-	return make([]byte, min(size, smallPiece)), func() {}
 }
 
 func (r *roster) memoryOf(number int64) int64 {
@@ -151,8 +164,9 @@ func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error
 
 // relay keeps several pieces under way while it writes the one before.
 func (s *source) relay(w io.Writer, off, n int64) (written int64, err error) {
-	buf, free := s.node.buffer(s.ctx, min(n, relayDepth*pieceSize))
-	defer free()
+	room := s.node.buffer(s.ctx, min(n, relayDepth*pieceSize))
+	defer room.Free()
+	buf := room.Bytes()
 	size := int64(len(buf))
 	if n > size || n > pieceSize {
 		size /= relayDepth
