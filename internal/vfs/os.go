@@ -76,15 +76,24 @@ func (d *osDir) List() ([]string, error) {
 	return names, err
 }
 
-func (d *osDir) Create(name string) (File, error) { return d.open(name, os.O_CREATE|os.O_TRUNC) }
-func (d *osDir) Open(name string) (File, error)   { return d.open(name, 0) }
+func (d *osDir) Create(name string) (File, error) {
+	return d.open(name, d.mode|os.O_CREATE|os.O_TRUNC, nil)
+}
 
-func (d *osDir) open(name string, flags int) (File, error) {
-	f, err := os.OpenFile(d.path(name), d.mode|flags, 0o600)
+func (d *osDir) Open(name string) (File, error) {
+	f, err := d.open(name, d.mode, nil)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, unix.EROFS) {
+		return d.open(name, os.O_RDONLY, err)
+	}
+	return f, err
+}
+
+func (d *osDir) open(name string, flags int, unwritable error) (File, error) {
+	f, err := os.OpenFile(d.path(name), flags, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	return &osFile{f, int(f.Fd())}, nil
+	return &osFile{File: f, fd: int(f.Fd()), unwritable: unwritable}, nil
 }
 
 func (d *osDir) Size(name string) (int64, error) {
@@ -120,7 +129,8 @@ func (d *osDir) Close() error {
 
 type osFile struct {
 	*os.File
-	fd int
+	fd         int
+	unwritable error // why the file could be opened only for reading
 }
 
 // call runs a system call until a signal no longer interrupts it.
@@ -136,7 +146,24 @@ func (f *osFile) call(op string, call func() error) error {
 	}
 }
 
+func (f *osFile) Truncate(size int64) error {
+	if f.unwritable != nil {
+		return f.unwritable
+	}
+	return f.File.Truncate(size)
+}
+
+func (f *osFile) Allocate(from, to int64) error {
+	if f.unwritable != nil {
+		return f.unwritable
+	}
+	return f.allocate(from, to)
+}
+
 func (f *osFile) WriteAt(off int64, parts ...[]byte) error {
+	if f.unwritable != nil {
+		return f.unwritable
+	}
 	const maxParts = 1024 // IOV_MAX
 	for len(parts) > 0 {
 		var n int

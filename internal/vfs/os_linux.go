@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func (f *osFile) Allocate(from, to int64) error {
+func (f *osFile) allocate(from, to int64) error {
 	err := f.call("allocate", func() error { return unix.Fallocate(f.fd, 0, from, to-from) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		return f.fill(from, to)

@@ -2,7 +2,7 @@
 
 package vfs
 
-func (f *osFile) Allocate(from, to int64) error { return f.fill(from, to) }
+func (f *osFile) allocate(from, to int64) error { return f.fill(from, to) }
 
 func (f *osFile) Uncache() {}
 

@@ -29,6 +29,8 @@ type Dir interface {
 	List() ([]string, error)
 	// Create makes an empty file, replacing any of that name.
 	Create(name string) (File, error)
+	// Open opens a file for reading alone if it may not be written. Every change to
+	// that File then fails with the reason.
 	Open(name string) (File, error)
 	Size(name string) (int64, error)
 	Remove(name string) error
