@@ -123,7 +123,10 @@ func (s *sink) ReadFrom(r io.Reader) (int64, error) {
 	buf := s.put.node.buffer(s.put.ctx, size)
 	defer buf.Free()
 	n, err := buf.Copy(s, r)
-	return n, s.fail(err)
+	if err != nil {
+		return n, s.fail(err)
+	}
+	return n, nil
 }
 
 func (s *sink) Commit() error {
