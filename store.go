@@ -109,10 +109,8 @@ func (s *Store) recover() error {
 	if err := s.absentees.replay(s.gate.ctx, len(s.options.ExtraDirs) > 0); err != nil {
 		return err
 	}
-	if !s.table.expiry.due(time.Now()) {
-		return nil
-	}
-	return s.table.removeExpired(s.gate.ctx)
+	_, err := s.table.removeExpired(s.gate.ctx)
+	return err
 }
 
 // Close fails waiting calls with [ErrClosed], saves every block that is not

@@ -7,12 +7,8 @@ import (
 	"time"
 )
 
-const (
-	// A search for expired blocks is followed by a rest this many times as long.
-	expiryRest = 10
-	// After idleTicks without a put or a reload, free memory goes back to the kernel.
-	idleTicks = 5
-)
+// After idleTicks without a put or a reload, free memory goes back to the kernel.
+const idleTicks = 5
 
 // start runs work in the background, under a name that profiles show. Close waits for it.
 func (s *Store) start(name string, work func()) {
@@ -37,13 +33,11 @@ func (s *Store) every(interval time.Duration, work func()) {
 
 // keepHouse removes expired blocks, records deletes and trims an idle arena.
 func (s *Store) keepHouse(tick time.Duration) {
-	var rested time.Time
 	var arrivals, idle int64
 	s.every(tick, func() {
 		var expiryErr error
-		if now := time.Now(); s.table.expiry.due(now) && now.After(rested) {
-			expiryErr = s.table.removeExpired(s.gate.ctx)
-			rested = time.Now().Add(expiryRest * time.Since(now))
+		if s.table.expiryDue(time.Now()) {
+			_, expiryErr = s.table.removeExpired(s.gate.ctx)
 		}
 		err := errors.Join(expiryErr, s.absentees.recordDeletes(s.gate.ctx))
 		if err != nil && !s.gate.closed.Load() {

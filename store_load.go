@@ -15,7 +15,6 @@ type inventory struct {
 	disk   *mmapdisk.Disk
 	index  *index.Index
 	hidden *hiddenCount
-	expiry *nextExpiry
 }
 
 // load opens the directories and fills an index from them.
@@ -24,7 +23,7 @@ func load(dirs []string, options mmapdisk.Options, replicas *atomic.Int64) (*inv
 	if err != nil {
 		return nil, err
 	}
-	found := &inventory{index: ix, hidden: &hiddenCount{replicas: replicas}, expiry: newNextExpiry()}
+	found := &inventory{index: ix, hidden: &hiddenCount{replicas: replicas}}
 	err = ix.Load(func() (err error) {
 		found.disk, err = mmapdisk.Open(dirs, options, found.add)
 		return err
@@ -57,7 +56,6 @@ func (inv *inventory) add(meta mmapdisk.Meta, size int64, at mmapdisk.Loc) (supe
 	if !exists {
 		inv.hidden.add(id, 1)
 	}
-	inv.expiry.note(meta.Expiry)
 	err = l.set(entry{Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask})
 	return old.loc(), err
 }

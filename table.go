@@ -25,7 +25,6 @@ type table struct {
 	log     *slog.Logger
 	onLoss  *atomic.Pointer[func(id string, how backend.Loss)]
 	hidden  *hiddenCount
-	expiry  *nextExpiry
 	_       [64]byte // Readers load the fields above, and writers change those below.
 
 	nextVersion   atomic.Uint64
@@ -38,7 +37,7 @@ func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes
 ) *table {
 	t := &table{
 		index: found.index, memory: memory, heap: heap, disk: found.disk, deletes: deletes,
-		log: log, onLoss: onLoss, hidden: found.hidden, expiry: found.expiry,
+		log: log, onLoss: onLoss, hidden: found.hidden,
 	}
 	t.nextVersion.Store(t.disk.FirstVersion())
 	return t
@@ -92,7 +91,6 @@ func (t *table) publish(l lock, id string, e entry) error {
 		t.memory.unsaved.add(e.copy(), old.copy())
 	}
 	t.memory.swap(id, old, e)
-	t.expiry.note(e.Expiry)
 	if !exists {
 		t.hidden.add(id, 1)
 	}

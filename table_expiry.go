@@ -2,52 +2,26 @@ package blockd
 
 import (
 	"context"
-	"math"
-	"sync/atomic"
 	"time"
 )
 
-// nextExpiry is a time before which no block in the table expires.
-type nextExpiry struct{ unixMilli atomic.Int64 }
+// expiryDue reports whether the table holds a block that has expired. It is one atomic load.
+func (t *table) expiryDue(now time.Time) bool { return t.index.NextExpiry() <= now.UnixMilli() }
 
-func newNextExpiry() *nextExpiry {
-	n := new(nextExpiry)
-	n.reset()
-	return n
-}
-
-func (n *nextExpiry) reset() { n.unixMilli.Store(math.MaxInt64) }
-
-func (n *nextExpiry) due(now time.Time) bool { return n.unixMilli.Load() <= now.UnixMilli() }
-
-// note takes in the expiry of a block that is in the index. Zero means none.
-func (n *nextExpiry) note(expiry int64) {
-	for expiry != 0 {
-		next := n.unixMilli.Load()
-		if next <= expiry {
-			return
-		}
-		if n.unixMilli.CompareAndSwap(next, expiry) {
-			return
-		}
-	}
-}
-
-// removeExpired removes the blocks that have expired. Until then, reads pass over them.
-func (t *table) removeExpired(ctx context.Context) error {
-	t.expiry.reset()
-	for id, e := range t.scan("", "") {
+// removeExpired removes the blocks that have expired, which reads pass over until then,
+// at a cost that follows their number. It fails only if the context ends.
+//
+// It waits for no id, so it may run under the turn to spill or to reclaim, and on several
+// goroutines at once. A block whose id is locked stays, and stays due.
+func (t *table) removeExpired(ctx context.Context) (removed int, err error) {
+	for w := range t.index.Expired(time.Now().UnixMilli()) {
+		l := lockOf(w, true)
+		t.remove(l, w.ID(), expired)
+		l.unlock()
+		removed++
 		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if !e.expired() {
-			t.expiry.note(e.Expiry)
-			continue
-		}
-		if _, err := t.removeIf(ctx, id, entry.expired); err != nil {
-			t.expiry.note(e.Expiry)
-			return err
+			return removed, err
 		}
 	}
-	return nil
+	return removed, nil
 }

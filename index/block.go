@@ -7,8 +7,8 @@ import (
 	"github.com/blockd/blockd/arena"
 )
 
-// A Block is what the index knows of an id. Only Copy means anything to the
-// index itself. Size, Expiry and Disk must lie in [0, 1<<48).
+// A Block is what the index knows of an id. Only Copy and Expiry mean anything
+// to the index itself. Size, Expiry and Disk must lie in [0, 1<<48).
 type Block struct {
 	Version uint64
 	Size    int64

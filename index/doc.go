@@ -17,6 +17,12 @@
 // entries returns to the kernel once all of them are gone. So after scattered
 // deletes the index is smaller than at its peak, but not in proportion.
 //
+// # Expiry
+//
+// A table that holds blocks with an expiry keeps the earliest for each section of
+// about 16 ids, in a tree of minima, and one more such tree spans the shards. So
+// [Index.Expired] goes straight to the sections that have something due.
+//
 // # Writers and readers
 //
 // An id has at most one [Writer], whether or not it names a block: an absent id

@@ -49,6 +49,14 @@ func (e entry) copy() *Copy {
 	return pointerTo[Copy](uintptr(e.word(atCopy)))
 }
 
+// expiry returns never for a block that has none, and for an absent id.
+func (e entry) expiry() int64 {
+	if expiry := int64(e.word(atExpiry) & mask48); expiry != 0 && e.is(present) {
+		return expiry
+	}
+	return never
+}
+
 // read fills a zero Block from a present entry.
 func (e entry) read(b *Block) {
 	b.Flags = e[atFlags]

@@ -31,13 +31,15 @@ type Index struct {
 	mem    memory
 	tree   tree
 
+	schedule schedule
+
 	closing sync.Once
 	// holders counts, from Close on, those who still need the memory: the
 	// Writers of closed shards, and Close itself.
 	holders atomic.Int64
 }
 
-// A shard is two cache lines, and a reader needs only the first.
+// A shard is three cache lines, and a reader needs only the first.
 type shard struct {
 	mu     lockorder.Mutex
 	closed bool
@@ -45,7 +47,7 @@ type shard struct {
 
 	writers int
 	queues  map[ref]*list.List // of the waiters for each locked entry that has any
-	_       [40]byte
+	_       [56]byte
 }
 
 // New returns an empty index.
@@ -61,6 +63,7 @@ func New() (*Index, error) {
 		ix.shards[i].mu.SetRank(lockorder.IndexShard)
 	}
 	ix.pool.mu.SetRank(lockorder.IndexPool)
+	ix.schedule.init()
 	return ix, nil
 }
 
@@ -196,7 +199,7 @@ func (ix *Index) letGo() error {
 	}
 	ix.pool.release()
 	for i := range ix.shards {
-		ix.mem.Free(ix.shards[i].table.span)
+		ix.shards[i].table.free(&ix.mem)
 	}
 	return ix.mem.Close()
 }

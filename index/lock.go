@@ -117,7 +117,7 @@ func (ix *Index) enterOwner(c *Copy) (Writer, bool, error) {
 	s := ix.shard(h)
 	s.mu.Lock()
 	closed := s.closed
-	if !closed && r != noRef && s.table.has(h, r) && c.owner() == r {
+	if !closed && r != noRef && s.table.groupOf(h, r) >= 0 && c.owner() == r {
 		return Writer{ix, s, r}, true, nil
 	}
 	s.mu.Unlock()

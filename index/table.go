@@ -51,6 +51,9 @@ type table struct {
 	groups []group
 	span   arena.Span
 	count  int
+
+	expiries expiries
+	resizes  uint32
 }
 
 func (t *table) home(h hash) int {
@@ -92,17 +95,17 @@ func (g *group) slotOf(h hash, r ref) int {
 	return -1
 }
 
-// has looks for r without following it, so r may be stale.
-func (t *table) has(h hash, r ref) bool {
+// groupOf returns the group that holds r, or -1. It does not follow r, which may be stale.
+func (t *table) groupOf(h hash, r ref) int {
 	for i, left := t.home(h), len(t.groups); left > 0; i, left = t.after(i), left-1 {
 		if t.groups[i].slotOf(h, r) >= 0 {
-			return true
+			return i
 		}
 		if t.groups[i].passed == 0 {
 			break
 		}
 	}
-	return false
+	return -1
 }
 
 func (t *table) full() bool { return t.count >= len(t.groups)*maxLoad }
@@ -110,15 +113,15 @@ func (t *table) full() bool { return t.count >= len(t.groups)*maxLoad }
 // sparse reports whether removals have left the table mostly empty.
 func (t *table) sparse() bool { return len(t.groups) > 2 && t.count < len(t.groups)*maxLoad/4 }
 
-// insert adds r to a table that is not full.
-func (t *table) insert(h hash, r ref) {
+// insert adds r to a table that is not full, and returns its group.
+func (t *table) insert(h hash, r ref) int {
 	t.count++
 	for i := t.home(h); ; i = t.after(i) {
 		g := &t.groups[i]
 		if m := g.match(0); m != 0 {
 			slot := bits.TrailingZeros(m)
 			g.tags[slot], g.refs[slot] = h.tag(), r
-			return
+			return i
 		}
 		g.passed++
 	}
@@ -145,15 +148,24 @@ func (t *table) resize(ix *Index, n int) error {
 	}
 	clear(span.Bytes())
 	old := *t
-	*t = table{groups: sliceIn[group](span.Bytes()), span: span}
+	*t = table{groups: sliceIn[group](span.Bytes()), span: span, resizes: old.resizes + 1}
 	for refs := range old.batches {
 		prefetch(&ix.pool, refs)
 		for _, r := range refs {
-			t.insert(ix.hash(ix.pool.id(r)), r)
+			e := ix.pool.entry(r)
+			group := t.insert(ix.hash(e.id()), r)
+			if old.expiries.minTree != nil && e.expiry() != never {
+				t.noteExpiry(ix, group, never, e.expiry())
+			}
 		}
 	}
-	ix.mem.free(old.span)
+	old.free(&ix.mem)
 	return nil
+}
+
+func (t *table) free(mem *memory) {
+	mem.free(t.span)
+	mem.free(t.expiries.span)
 }
 
 // batches yields all refs, a group at a time.

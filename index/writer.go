@@ -44,7 +44,11 @@ func (w Writer) Set(b Block) error {
 	}
 	w.shard.mu.Lock()
 	w.replaceCopy(e.copy(), b.Copy)
+	old := e.expiry()
 	e.write(&b)
+	if e.expiry() != old {
+		w.expiryChanged(old)
+	}
 	w.shard.mu.Unlock()
 	return nil
 }
@@ -58,7 +62,11 @@ func (w Writer) Delete() {
 	}
 	w.shard.mu.Lock()
 	w.replaceCopy(e.copy(), nil)
+	old := e.expiry()
 	e[atState] = locked
+	if old != never {
+		w.expiryChanged(old)
+	}
 	w.shard.mu.Unlock()
 	w.ix.tree.remove(w.ref)
 }
