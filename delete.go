@@ -38,12 +38,13 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 	}
 	defer s.gate.leave()
 
-	version := s.table.nextVersion.Load()
+	version := s.table.newVersion() // A delete takes one too, by which it can be reported lost.
 	n, err := remove(ctx, name)
 	s.table.deleted.Add(int64(n))
 	if err == nil { // An absent directory may hold blocks that the index does not know.
 		s.table.deletes.note(kind, name, version)
 	}
 	err = errors.Join(err, s.absentees.recordDeletes(ctx))
+	s.window.NoteFrom(version)
 	return n, s.gate.explain(err)
 }

@@ -187,6 +187,9 @@ func (p *put) commit(ctx context.Context) error {
 	}
 	l.unlock()
 
+	if p.level() != MemoryOnly {
+		defer s.window.NoteFrom(e.Version)
+	}
 	switch {
 	case p.options.Durable:
 		return record.Sync(ctx)

@@ -14,6 +14,7 @@ import (
 	"github.com/blockd/blockd/internal/heappool"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/throttle"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/mmapdisk"
@@ -29,7 +30,8 @@ type Store struct {
 	log       *slog.Logger
 	workers   sync.WaitGroup
 	resizing  wake.Turn
-	streaming atomic.Int64 // bytes of memory that open Writers hold
+	streaming atomic.Int64   // bytes of memory that open Writers hold
+	window    verdict.Window // the writes that Sync has yet to give a verdict on
 
 	// Each part owns its state, and calls only those listed after it.
 	budgets   *taskBudgets

@@ -3,6 +3,7 @@ package blockd
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"log/slog"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/heappool"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -30,6 +32,7 @@ type table struct {
 	nextVersion   atomic.Uint64
 	puts, deleted atomic.Int64 // by callers, and not by the store itself
 	removals      [causes]atomic.Int64
+	losses        verdict.Log
 }
 
 func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,
@@ -70,6 +73,8 @@ func (t *table) scan(prefix, after string) iter.Seq2[string, entry] {
 }
 
 func (t *table) newVersion() uint64 { return t.nextVersion.Add(1) - 1 }
+
+func (t *table) latestVersion() uint64 { return t.nextVersion.Load() - 1 }
 
 // publish makes a new version the block of a locked id. If it fails, it has deleted the
 // version's record, and nothing else has changed.
@@ -126,8 +131,17 @@ func (t *table) remove(l lock, id string, why cause) (freed int64) {
 		t.reportLoss(id, backend.Evicted)
 	case damaged:
 		t.reportLoss(id, backend.Damaged)
+		if backend.IsData(id) && !e.expired() {
+			t.lose(e.Version, e.Version, fmt.Errorf("block %q is damaged or its file is gone", backend.Shown(id)))
+		}
 	}
 	return freed
+}
+
+// lose enters a range of versions in the log of losses. Versions that have yet to be
+// given out are no part of it.
+func (t *table) lose(first, last uint64, cause error) {
+	t.losses.Add(verdict.Loss{Span: verdict.Span{First: first, Last: min(last, t.latestVersion())}, Cause: cause.Error()})
 }
 
 // reportLoss tells the cluster, if there is one, that a replica has gone unasked.

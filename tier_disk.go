@@ -39,6 +39,11 @@ func (o diskOwner) Sweep(ctx context.Context, damaged func(mmapdisk.Loc) bool) e
 	return nil
 }
 
+// Lost is told that writes with versions from first to last may be gone, so that Sync
+// can tell their callers. A last of math.MaxUint64 means all up to now, and so the
+// deletes too. It takes only a leaf lock.
+func (o diskOwner) Lost(first, last uint64, cause error) { o.table.lose(first, last, cause) }
+
 // A claim is an id's lock in the disk's hands.
 type claim struct {
 	table *table

@@ -43,6 +43,9 @@ func (vs values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOptio
 	if o.IfAbsent && s.heap.FindUnsaved(v.ID) != nil {
 		return false, backend.Failed("put", v.ID, ErrExists)
 	}
+	if !v.MemoryOnly { // Its block will have a later version.
+		defer s.window.NoteFrom(s.table.latestVersion() + 1)
+	}
 	return s.heap.Hold(v), nil
 }
 
