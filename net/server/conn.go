@@ -1,12 +1,13 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd/internal/sockopt"
@@ -14,8 +15,8 @@ import (
 )
 
 // A conn is a connection that counts its bytes, and can hold back the header of an
-// HTTP reply to send it with the start of the body. Its fields belong to the
-// goroutine that serves it.
+// HTTP reply to send it with the start of the body. Its fields, but for the atomic
+// ones, belong to the goroutine that serves it.
 type conn struct {
 	net.Conn
 	out   outlet.Conn // all writes go through it
@@ -26,13 +27,23 @@ type conn struct {
 	traffic  *traffic
 	under    *conn // the plain connection, if Conn is TLS
 
+	// patient gives each read of the socket the stall timeout afresh, until a
+	// deadline is set. One read of a chunked body or of TLS can take many of those.
+	patient atomic.Bool
+
+	inHead    bool            // net/http is reading a request's head
+	headLines int             // see readHead
+	whole     bool            // all of the request has come
+	early     atomic.Bool     // something was sent before that, so Close is left to linger
+	cutOff    context.Context // ends when the server waits for nobody any more
+
 	holding bool   // writes go to header
 	header  []byte // what has been held back
 	body    span   // what sendBlock is sending
 }
 
 func newConn(nc net.Conn, stall time.Duration, counts *traffic) *conn {
-	c := &conn{Conn: nc, out: outlet.New(nc, stall, &counts.sent), stall: stall, traffic: counts}
+	c := &conn{Conn: nc, out: outlet.New(nc, stall, &counts.sent), stall: stall, traffic: counts, whole: true}
 	if local, ok := nc.LocalAddr().(*net.TCPAddr); ok {
 		c.loopback = local.IP.IsLoopback()
 	}
@@ -50,6 +61,9 @@ func (c *conn) secured(config *tls.Config) *conn {
 	}
 }
 
+// socket returns the connection that is on the wire.
+func (c *conn) socket() *conn { return cmp.Or(c.under, c) }
+
 // tls returns nil on a plain connection.
 func (c *conn) tls() *tls.ConnectionState {
 	if secure, ok := c.Conn.(*tls.Conn); ok {
@@ -58,17 +72,37 @@ func (c *conn) tls() *tls.ConnectionState {
 	return nil
 }
 
+func (c *conn) SetReadDeadline(t time.Time) error {
+	c.patient.Store(false)
+	return c.Conn.SetReadDeadline(t)
+}
+
 func (c *conn) Read(p []byte) (int, error) {
+	if c.inHead {
+		return c.readHead(p)
+	}
+	return c.read(p)
+}
+
+func (c *conn) read(p []byte) (int, error) {
+	if c.patient.Load() {
+		if err := c.Conn.SetReadDeadline(time.Now().Add(c.stall)); err != nil {
+			return 0, err
+		}
+	}
 	n, err := c.Conn.Read(p)
 	c.traffic.received.Add(int64(n))
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
-		fmt.Fprint(c.under, "HTTP/1.0 400 Bad Request\r\n\r\n"+`{"error":"this port speaks TLS: use https://"}`+"\n")
-		c.under.Close()
+		c.under.refuseUnparsed(http.StatusBadRequest, "this port speaks TLS: use https://")
+		c.early.Store(true)
 	}
 	return n, err
 }
 
 func (c *conn) Close() error {
+	if c.early.Load() && c.cutOff.Err() == nil {
+		return nil
+	}
 	if c.under != nil { // TLS says goodbye, which a stalled peer would not take
 		giveUp := time.AfterFunc(100*time.Millisecond, func() { c.under.Close() })
 		defer giveUp.Stop()
@@ -89,11 +123,13 @@ func (c *conn) Write(p []byte) (int, error) {
 		c.header = append(c.header, p...)
 		return len(p), nil
 	}
+	if !c.whole {
+		c.early.Store(true)
+	}
 	return c.out.Write(p)
 }
 
-// CloseWrite lets net/http finish a refusal before it drops an unread upload,
-// whose reset might otherwise overtake the reply.
+// CloseWrite tells the peer that no more replies will come.
 func (c *conn) CloseWrite() error {
 	if half, ok := c.Conn.(interface{ CloseWrite() error }); ok {
 		return half.CloseWrite()

@@ -8,6 +8,8 @@ import (
 	"net"
 	"os"
 	"runtime"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -174,4 +176,37 @@ func TestAReadAllocatesLittle(t *testing.T) {
 	if allocations > 26 {
 		t.Errorf("a read makes %v allocations", allocations)
 	}
+}
+
+// A trickle is a socket that sends a hundred bytes at a time.
+type trickle struct{ net.Conn }
+
+func (c trickle) Write(p []byte) (n int, err error) {
+	for piece := range slices.Chunk(p, 100) {
+		time.Sleep(stall / 15)
+		if _, err := c.Conn.Write(piece); err != nil {
+			return n, err
+		}
+		n += len(piece)
+	}
+	return n, nil
+}
+
+func TestAChunkOrATLSRecordMayTakeLongerThanTheStallTimeout(t *testing.T) {
+	data := blocktest.Data(1, 6000)
+	withAndWithoutTLS(t, impatient, func(t *testing.T, s *servertest.Server, _ func(*testing.T) *peer) {
+		p := connect(t, s)
+		socket := &struct{ net.Conn }{p.Conn}
+		p.Conn = socket
+		if strings.HasPrefix(s.URL, "https:") {
+			p.secure(socket)
+		}
+		p.send("PUT /v1/blocks/a", nil, "Transfer-Encoding: chunked")
+		socket.Conn = trickle{socket.Conn}
+		fmt.Fprintf(p, "%x\r\n%s\r\n0\r\n\r\n", len(data), data)
+		if r := p.receive("PUT"); r.status != 201 {
+			t.Fatalf("%d %s, %v", r.status, r.body, r.err)
+		}
+		p.wantBlock("a", data)
+	})
 }

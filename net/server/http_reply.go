@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/blockd/blockd/net/internal/wire"
 )
@@ -18,6 +19,15 @@ var (
 
 func refuse(status int, format string, args ...any) error {
 	return &wire.Error{Status: status, Message: fmt.Sprintf(format, args...)}
+}
+
+// statusFor returns the status of a refusal. Gradle's protocol has 413 for an entry that
+// there is no room for, and takes 507 for a broken cache.
+func statusFor(r *http.Request, refusal *wire.Error) int {
+	if refusal.Status == http.StatusInsufficientStorage && r.Method == http.MethodPut && strings.HasPrefix(r.UserAgent(), "Gradle/") {
+		return http.StatusRequestEntityTooLarge
+	}
+	return refusal.Status
 }
 
 // cutOff ends a reply that has begun, so that nobody takes it for complete.

@@ -70,6 +70,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if h.conns.crowded.Load() {
 		w.Header().Set("Connection", "close")
 	}
+	if r.ContentLength == 0 {
+		connOf(r).requestEnded()
+	}
 	err := h.dispatch(w, r)
 	if err == nil {
 		return
@@ -82,7 +85,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if refusal.Status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", `Basic realm="blockd"`)
 	}
-	writeJSON(w, refusal.Status, refusal)
+	writeJSON(w, statusFor(r, refusal), refusal)
 }
 
 // admit reads a request's query, and checks that its caller may make it.
@@ -111,6 +114,9 @@ func (h *handler) admit(rt *route, r *request) (err error) {
 
 // dispatch serves a request by the first route that matches it.
 func (h *handler) dispatch(w http.ResponseWriter, r *http.Request) error {
+	if err := checkHead(r); err != nil {
+		return err
+	}
 	for i := range h.routes {
 		rt := &h.routes[i]
 		id, ok := rt.match(r.URL.Path)
@@ -138,11 +144,11 @@ func (h *handler) refuseUnrouted(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	if methods == nil {
-		return refuse(http.StatusNotFound, "no route for %q: blocks are under %s", r.URL.Path, wire.BlockPath)
+		return refuse(http.StatusNotFound, "no route for %.200q: blocks are under %s", r.URL.Path, wire.BlockPath)
 	}
 	allow := strings.Join(methods, ", ")
 	w.Header().Set("Allow", allow)
-	return refuse(http.StatusMethodNotAllowed, "%s is not allowed here: use %s", r.Method, allow)
+	return refuse(http.StatusMethodNotAllowed, "%.40s is not allowed here: use %s", r.Method, allow)
 }
 
 func (rt *route) parseQuery(raw string) (url.Values, error) {
@@ -155,7 +161,7 @@ func (rt *route) parseQuery(raw string) (url.Values, error) {
 	}
 	for name, values := range query {
 		if !slices.Contains(rt.params, name) {
-			return nil, fmt.Errorf("%w: unknown parameter %q: this route takes %q", blockd.ErrInvalidOption, name, rt.params)
+			return nil, fmt.Errorf("%w: unknown parameter %.200q: this route takes %q", blockd.ErrInvalidOption, name, rt.params)
 		}
 		if len(values) > 1 {
 			return nil, fmt.Errorf("%w: parameter %q is given %d times", blockd.ErrInvalidOption, name, len(values))

@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
@@ -32,7 +31,10 @@ func (h *handler) put(r request) error {
 	}
 	defer w.Close()
 
-	body := &upload{body: r.Body, conn: connOf(r.Request)}
+	body := &upload{request: r.Request, conn: connOf(r.Request)}
+	if r.ContentLength == 0 { // net/http is watching the connection already
+		body.err = io.EOF
+	}
 	if _, err := w.ReadFrom(body); err != nil {
 		return body.blame(err)
 	}
@@ -51,22 +53,27 @@ func (h *handler) put(r request) error {
 	return nil
 }
 
-// An upload is a request's body, each read of which gets the stall timeout
-// afresh. So time spent waiting for the store is not held against the peer.
+// An upload is a request's body, which has to keep coming while it is being read.
+// Time spent waiting for the store is not held against the peer.
 type upload struct {
-	body io.Reader
-	conn *conn
-	err  error // what ended the body
+	request *http.Request
+	conn    *conn
+	err     error // what ended the body
 }
 
 func (u *upload) Read(p []byte) (n int, err error) {
 	// Past the end, net/http is watching for the peer to hang up, and would
 	// take an expired deadline for that.
-	if u.err == nil {
-		u.err = u.conn.SetReadDeadline(time.Now().Add(u.conn.stall))
+	if u.err != nil {
+		return 0, u.err
 	}
-	if u.err == nil {
-		n, u.err = u.body.Read(p)
+	patient := &u.conn.socket().patient
+	patient.Store(true)
+	n, u.err = u.request.Body.Read(p)
+	patient.Store(false)
+	if errors.Is(u.err, io.EOF) {
+		u.request.Trailer = nil // see checkHead
+		u.conn.requestEnded()
 	}
 	return n, u.err
 }

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
 	"net"
 	"net/http"
@@ -29,6 +30,7 @@ type listener struct {
 	stall   time.Duration
 	tls     *tls.Config
 	traffic traffic
+	cutOff  context.Context // see conn.cutOff
 
 	slots   chan struct{} // an element for each connection being served
 	crowded atomic.Bool   // a connection is waiting for a slot
@@ -39,14 +41,17 @@ type listener struct {
 	closed    chan struct{}
 }
 
-func newListener(l net.Listener, srv *http.Server, stall time.Duration, config *tls.Config) *listener {
+func newListener(cutOff context.Context, l net.Listener, srv *http.Server, stall time.Duration, config *tls.Config) *listener {
 	sockopt.TuneListener(l)
 	limit := uint64(maxConns)
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err == nil {
 		limit = max(1, min(limit, files.Cur/3))
 	}
-	return &listener{Listener: l, srv: srv, stall: stall, tls: config, slots: make(chan struct{}, limit), closed: make(chan struct{})}
+	return &listener{
+		Listener: l, srv: srv, stall: stall, tls: config, cutOff: cutOff,
+		slots: make(chan struct{}, limit), closed: make(chan struct{}),
+	}
 }
 
 func (l *listener) Accept() (net.Conn, error) {
@@ -62,6 +67,8 @@ func (l *listener) Accept() (net.Conn, error) {
 	if l.tls != nil {
 		c = c.secured(l.tls)
 	}
+	c.cutOff = l.cutOff
+	c.awaitRequest()
 	l.served.Add(1)
 	l.unused.Store(c, nil)
 	return c, nil
@@ -97,7 +104,17 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 		c.used = true
 		l.unused.Delete(c)
 	}
-	if state == http.StateClosed {
+	switch state {
+	case http.StateNew:
+	case http.StateActive:
+		c.inHead = false
+	case http.StateIdle:
+		c.awaitRequest()
+	case http.StateHijacked:
+		c.requestEnded()
+	case http.StateClosed:
+		c.inHead = false
+		c.linger()
 		l.release()
 	}
 }

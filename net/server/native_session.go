@@ -68,6 +68,7 @@ func (h *handler) newSession(ctx context.Context, c *conn, caller caller) *sessi
 	s.storeCtx = s.ctx
 	s.in = frame.NewReader(s, frame.MinBuffer)
 	s.out.session = s
+	c.socket().patient.Store(true)
 	return s
 }
 
@@ -118,9 +119,6 @@ func (s *session) sayLastError(kind, text string) {
 // That is the moment to send the replies that have gathered.
 func (s *session) Read(p []byte) (n int, err error) {
 	s.out.flush()
-	if s.readErr == nil {
-		s.readErr = s.conn.SetReadDeadline(time.Now().Add(s.conn.stall))
-	}
 	if s.readErr == nil {
 		n, s.readErr = s.conn.Read(p)
 	}

@@ -25,6 +25,7 @@
 //
 // No transfer is limited in time, but each must make progress: a peer that
 // stalls is cut off, which releases the block or the memory that it holds.
+// Progress is judged at the socket, below TLS and HTTP's chunks.
 package server
 
 import (
@@ -94,9 +95,6 @@ const (
 	// idleTimeout is longer than the 90 seconds after which Go's clients drop a
 	// connection, so that they never send a put into one that we are closing.
 	idleTimeout = 2 * time.Minute
-	// maxHeaderBytes leaves room for two ids with every byte escaped, as in a
-	// listing, and for a browser's cookies.
-	maxHeaderBytes = 32 << 10
 )
 
 // Serve answers requests for store's blocks on l until ctx ends or l fails.
@@ -121,7 +119,9 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 		BaseContext:    func(net.Listener) context.Context { return requests },
 		ConnContext:    withConn,
 	}
-	conns := newListener(l, srv, stall, options.TLS)
+	lingering, endLingering := context.WithCancel(requests)
+	defer endLingering()
+	conns := newListener(lingering, l, srv, stall, options.TLS)
 	srv.ConnState = conns.track
 	serving, beginDrain := context.WithCancel(requests)
 	defer beginDrain()
@@ -151,6 +151,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	defer cancelDrain()
 	cancelCutOff := context.AfterFunc(drain, func() {
 		log.Warn("cutting off requests that did not finish in time")
+		endLingering()
 		srv.Close()
 		cancelRequests()
 	})

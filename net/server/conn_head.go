@@ -1,0 +1,61 @@
+package server
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+)
+
+const (
+	// maxHeaderBytes leaves room for two ids with every byte escaped, as in a
+	// listing, and for a browser's cookies.
+	maxHeaderBytes = 32 << 10
+	// maxHeaderFields is twice what common proxies let through. A field of five
+	// bytes takes over a hundred once it is parsed, so bytes alone are no bound.
+	maxHeaderFields = 200
+)
+
+var tooManyFields = fmt.Sprintf("a request may have at most %d header fields", maxHeaderFields)
+
+// awaitRequest begins the next request on the connection.
+func (c *conn) awaitRequest() {
+	c.inHead, c.headLines, c.whole = true, 0, false
+	c.early.Store(false)
+}
+
+// readHead is Read while net/http parses a request's head, which it would keep for as
+// long as the peer takes. A read can bring lines of the body too, so they count
+// against the head only when net/http comes back for more.
+func (c *conn) readHead(p []byte) (int, error) {
+	if c.headLines > 1+maxHeaderFields {
+		c.refuseUnparsed(http.StatusRequestHeaderFieldsTooLarge, tooManyFields)
+		return 0, io.EOF
+	}
+	n, err := c.read(p)
+	c.headLines += bytes.Count(p[:n], []byte{'\n'})
+	return n, err
+}
+
+// refuseUnparsed answers in net/http's place, and keeps it from adding a reply.
+func (c *conn) refuseUnparsed(status int, message string) {
+	body := fmt.Sprintf("{\"error\":%q}\n", message)
+	fmt.Fprintf(c, "HTTP/1.1 %d %s\r\nContent-Type: application/json\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%s",
+		status, http.StatusText(status), len(body), body)
+	_ = c.CloseWrite() // it fails only if the peer is gone
+}
+
+// checkHead refuses a head whose last read took it over the limit, and lets go of
+// fields that the request would otherwise hold for as long as it runs.
+func checkHead(r *http.Request) error {
+	r.Trailer = nil // one field can announce thousands
+	fields := 0
+	for _, values := range r.Header {
+		fields += len(values)
+	}
+	if fields < maxHeaderFields { // Host is not among them
+		return nil
+	}
+	r.Header = nil
+	return refuse(http.StatusRequestHeaderFieldsTooLarge, "%s", tooManyFields)
+}
