@@ -5,7 +5,6 @@ package blockd_test
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -17,35 +16,28 @@ import (
 const smallDisk = 300 << 20
 
 // onSmallDisks runs a test with a store on real filesystems of 300 MiB. It needs root.
-func onSmallDisks(t *testing.T, test func(*rig)) {
-	for _, kind := range []string{"tmpfs", "ext4"} {
+func onSmallDisks(t *testing.T, kinds []string, test func(*rig)) {
+	for _, kind := range kinds {
 		t.Run(kind, func(t *testing.T) {
-			run := func(name string, args ...string) {
-				if out, err := exec.Command(name, args...).CombinedOutput(); err != nil {
-					t.Fatalf("%s: %v: %s", name, err, out)
-				}
-			}
-			mount, image := t.TempDir(), filepath.Join(t.TempDir(), "image")
-			if kind == "tmpfs" {
-				run("mount", "-t", "tmpfs", "-o", fmt.Sprint("size=", smallDisk), "tmpfs", mount)
-			} else {
-				run("mkfs.ext4", "-q", "-m", "0", "-b", "4096", image, fmt.Sprint(smallDisk/4096))
-				run("mount", "-o", "loop", image, mount)
-			}
-			t.Cleanup(func() { run("umount", mount) })
-			test(newRig(t, blockd.Options{Memory: 32 << 20}, realFiles, func(r *rig) { r.dir = filepath.Join(mount, "store") }))
+			test(newRig(t, blockd.Options{Memory: 32 << 20}, storeIn(newFilesystem(t, kind, smallDisk))))
 		})
 	}
 }
 
 func TestARealFilesystemFillsAndEmpties(t *testing.T) {
 	for _, size := range []int{20_000, 2 << 20} {
-		onSmallDisks(t, func(r *rig) { r.useFullDisk(smallDisk, size) })
+		onSmallDisks(t, []string{"tmpfs", "ext4"}, func(r *rig) { r.useFullDisk(smallDisk, size) })
+	}
+}
+
+func TestXFSAndBtrfsFillAndEmptyAtFullScale(t *testing.T) {
+	for _, size := range []int{20_000, 2 << 20} {
+		onSmallDisks(t, []string{"xfs", "btrfs"}, func(r *rig) { r.useFullDisk(smallDisk, size) })
 	}
 }
 
 func TestAnotherProgramFillsARealFilesystem(t *testing.T) {
-	onSmallDisks(t, func(r *rig) {
+	onSmallDisks(t, []string{"tmpfs", "ext4", "xfs", "btrfs"}, func(r *rig) {
 		for i := range 200 {
 			r.put(fmt.Sprint("early", i), []int{1000, 30_000, 1 << 20}[i%3])
 		}

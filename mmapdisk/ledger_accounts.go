@@ -21,21 +21,12 @@ type tally struct {
 	unsealed  int64
 }
 
-// footprint bounds what a file takes, with its directory entry, its extent tree
-// and its line in the manifest.
-func footprint(size int64) int64 {
-	if size < 1<<20 {
-		return alignUp(size, 4096) + 256
-	}
-	return alignUp(size+size>>16, 4096) + 4096
-}
-
 // recount brings the accounts up to date with a segment. l.mu is held.
 func (l *ledger) recount(s *segment) {
 	var now tally
 	size := s.size.Load()
 	if s.state != removed && !s.dir.aside.Load() {
-		now.allocated = footprint(size)
+		now.allocated = s.dir.fs.Footprint(size)
 		if s.live > 0 {
 			now.used = s.liveBytes + s.tableBytes*int64(s.live)/int64(s.count)
 		}

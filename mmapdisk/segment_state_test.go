@@ -4,13 +4,18 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd/internal/invariants"
+	"github.com/blockd/blockd/internal/vfs"
 )
 
 func TestCheckedBuildsRefuseAStepThatIsNotInTheTable(t *testing.T) {
 	d, err := newDisk(Options{})
 	check(t, err)
 	defer func() { check(t, d.release()) }()
-	s := d.ledger.addSegment(newDir("unused"), 1)
+	dir := newDir(t.TempDir())
+	dir.fs, err = vfs.OpenDir(dir.path, true)
+	check(t, err)
+	defer dir.fs.Close()
+	s := d.ledger.addSegment(dir, 1)
 	d.ledger.move(s, spare)
 
 	defer func() {

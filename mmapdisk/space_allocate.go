@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
@@ -110,7 +111,7 @@ func (a *allocator) createIn(ctx context.Context, dir *dir, want request) (*segm
 	}
 	l := a.ledger
 	l.mu.Lock()
-	size, err := a.grant(dir, free, want)
+	size, err := a.grant(dir, free, 0, want)
 	if err != nil {
 		l.mu.Unlock()
 		return nil, err
@@ -147,7 +148,7 @@ func (a *allocator) extend(ctx context.Context, s *segment, from int64, want req
 	}
 	l := a.ledger
 	l.mu.Lock()
-	more, err := a.grant(s.dir, free, want)
+	more, err := a.grant(s.dir, free, from, want)
 	s.size.Store(from + more)
 	l.recount(s)
 	l.mu.Unlock()
@@ -168,8 +169,8 @@ func (a *allocator) freeIn(ctx context.Context, dir *dir) (int64, error) {
 	return free, a.ledger.blame(dir, err)
 }
 
-// grant says how much of a request may be allocated. ledger.mu is held.
-func (a *allocator) grant(dir *dir, free int64, want request) (int64, error) {
+// grant says how much of a request may be added to a file of from bytes. ledger.mu is held.
+func (a *allocator) grant(dir *dir, free, from int64, want request) (int64, error) {
 	if a.ledger.closed.Load() {
 		return 0, ErrClosed
 	}
@@ -177,8 +178,10 @@ func (a *allocator) grant(dir *dir, free int64, want request) (int64, error) {
 	if a.limit > 0 && want.how != pastLimit {
 		allowed = a.limit - allocated
 	}
-	overhead := footprint(want.most) - want.most + 4096
-	size := min(want.most, min(allowed, free-filesystemSlack)-overhead)
+	footprint := dir.fs.Footprint
+	counted := footprint(from) - footprint(0) // nothing, for a new file
+	ceiling := counted + min(allowed, free-filesystemSlack) - 4096
+	size := int64(sort.Search(int(want.most), func(n int) bool { return footprint(from+int64(n)+1) > ceiling }))
 	switch {
 	case size >= want.least:
 		return size, nil

@@ -27,6 +27,11 @@ func OpenDir(path string, readOnly bool) (Dir, error) {
 	if err != nil {
 		return nil, err
 	}
+	var stat unix.Statfs_t
+	if err := unix.Fstatfs(int(f.Fd()), &stat); err != nil {
+		f.Close()
+		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
+	}
 	// The lock is on the directory itself, so there is no lock file to go stale
 	// and none to create on a full disk.
 	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
@@ -36,7 +41,7 @@ func OpenDir(path string, readOnly bool) (Dir, error) {
 		}
 		return nil, fmt.Errorf("lock %s: %w", path, err)
 	}
-	return &osDir{f, mode}, nil
+	return &osDir{file: f, mode: mode, on: filesystemOf(&stat)}, nil
 }
 
 // makeDir is os.MkdirAll made durable.
@@ -61,6 +66,7 @@ func makeDir(path string) error {
 type osDir struct {
 	file *os.File
 	mode int // for opening the files in it
+	on   filesystem
 }
 
 func (d *osDir) path(name string) string { return filepath.Join(d.file.Name(), name) }
@@ -93,7 +99,7 @@ func (d *osDir) open(name string, flags int, unwritable error) (File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &osFile{File: f, fd: int(f.Fd()), unwritable: unwritable}, nil
+	return &osFile{File: f, fd: int(f.Fd()), on: d.on, unwritable: unwritable}, nil
 }
 
 func (d *osDir) Size(name string) (int64, error) {
@@ -121,6 +127,16 @@ func (d *osDir) Space() (total, free int64, err error) {
 	return int64(stat.Blocks * unit), int64(stat.Bavail * unit), nil
 }
 
+// plainFootprint is the footprint on a filesystem that keeps only a file's own blocks.
+func plainFootprint(size int64) int64 {
+	if size < 1<<20 {
+		return alignUp(size, 4096) + 256
+	}
+	return alignUp(size+size>>16, 4096) + 4096
+}
+
+func alignUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
+
 func (d *osDir) Close() error {
 	// A child process between fork and exec shares the lock, so closing alone
 	// would not always release it.
@@ -130,6 +146,7 @@ func (d *osDir) Close() error {
 type osFile struct {
 	*os.File
 	fd         int
+	on         filesystem
 	unwritable error // why the file could be opened only for reading
 }
 

@@ -9,7 +9,37 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// xfsInodeCost covers an inode, which XFS takes from the free space, 64 at a time.
+const xfsInodeCost = 1024
+
+// A filesystem is what has to be known about the one that a directory lies on.
+type filesystem struct {
+	magic uint32
+	block int64
+}
+
+func filesystemOf(stat *unix.Statfs_t) filesystem {
+	return filesystem{magic: uint32(stat.Type), block: int64(stat.Bsize)}
+}
+
+func (d *osDir) Footprint(size int64) int64 {
+	switch d.on.magic {
+	case unix.BTRFS_SUPER_MAGIC:
+		return plainFootprint(btrfs{d.on.block}.occupies(size))
+	case unix.XFS_SUPER_MAGIC:
+		return plainFootprint(size) + xfsInodeCost
+	}
+	return plainFootprint(size)
+}
+
 func (f *osFile) allocate(from, to int64) error {
+	if f.on.magic == unix.BTRFS_SUPER_MAGIC {
+		return btrfs{f.on.block}.allocate(f, from, to)
+	}
+	return f.allocateRange(from, to)
+}
+
+func (f *osFile) allocateRange(from, to int64) error {
 	err := f.call("allocate", func() error { return unix.Fallocate(f.fd, 0, from, to-from) })
 	if errors.Is(err, errors.ErrUnsupported) {
 		return f.fill(from, to)

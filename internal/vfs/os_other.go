@@ -2,6 +2,14 @@
 
 package vfs
 
+import "golang.org/x/sys/unix"
+
+type filesystem struct{}
+
+func filesystemOf(*unix.Statfs_t) filesystem { return filesystem{} }
+
+func (d *osDir) Footprint(size int64) int64 { return plainFootprint(size) }
+
 func (f *osFile) allocate(from, to int64) error { return f.fill(from, to) }
 
 func (f *osFile) Uncache() {}

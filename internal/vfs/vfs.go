@@ -39,6 +39,10 @@ type Dir interface {
 	Sync() error
 	// Space returns the size of the filesystem and how much of it may be used.
 	Space() (total, free int64, err error)
+	// Footprint bounds what a file takes that was allocated and perhaps cut to a size,
+	// with its extent tree and its name, in the directory and in one list of files.
+	// It never falls as the size rises, and does no I/O.
+	Footprint(size int64) int64
 	io.Closer
 }
 
