@@ -35,28 +35,43 @@ const (
 // exchanges along, so no answer to an abandoned attempt is ever seen.
 type link struct {
 	client *Client
-	socket net.Conn
+	socket *socket
 	conn   net.Conn // socket, or TLS over it
 	in     *frame.Reader
 	epoch  uint64
 	pulse  time.Duration // between our pings
-	heard  atomic.Bool   // something has arrived since the last pulse
+	crawls atomic.Int64  // see noteCrawl
 	failed atomic.Bool
 	broken chan struct{}       // closed when err is set
 	bell   wake.Bell           // rings when there is something to write
 	room   *semaphore.Weighted // for payloads that wait to be written
 
-	mu      lockorder.Mutex
-	err     error
-	lastTag uint64
-	pending map[uint64]*exchange
-	landing *exchange // the one whose memory the reader is filling
-	out     []byte    // frames that wait to be written
-	queued  int64     // how much of room the payloads in out hold
+	mu          lockorder.Mutex
+	err         error
+	lastTag     uint64
+	pending     map[uint64]*exchange
+	landing     *exchange // the one whose memory the reader is filling
+	landingSeen bool      // a pulse has seen that frame
+	out         []byte    // frames that wait to be written
+	queued      int64     // how much of room the payloads in out hold
+}
+
+// A socket notes that bytes arrive, which TLS shows only once a record is whole.
+type socket struct {
+	net.Conn
+	heard atomic.Bool // something has arrived since the last pulse
+}
+
+func (s *socket) Read(p []byte) (int, error) {
+	n, err := s.Conn.Read(p)
+	if n > 0 {
+		s.heard.Store(true)
+	}
+	return n, err
 }
 
 // newLink exchanges greetings.
-func newLink(c *Client, socket, conn net.Conn) (*link, error) {
+func newLink(c *Client, socket *socket, conn net.Conn) (*link, error) {
 	l := &link{
 		client: c, socket: socket, conn: conn, pending: map[uint64]*exchange{},
 		broken: make(chan struct{}), bell: wake.NewBell(), room: semaphore.NewWeighted(maxQueued),
@@ -150,7 +165,6 @@ func (l *link) Read(p []byte) (int, error) {
 	for {
 		n, err := l.conn.Read(p)
 		if n > 0 {
-			l.heard.Store(true)
 			return n, nil
 		}
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -216,16 +230,30 @@ func (l *link) reserve(ctx context.Context, n int) error {
 	if n == 0 || l.room.TryAcquire(int64(n)) {
 		return nil
 	}
-	if _, ok := ctx.Deadline(); !ok {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, l.client.options.StallTimeout, l.client.stalled())
-		defer cancel()
+	if _, ok := ctx.Deadline(); ok {
+		return l.room.Acquire(ctx, int64(n))
 	}
-	err := l.room.Acquire(ctx, int64(n))
-	if cause := context.Cause(ctx); err != nil && errors.Is(cause, blockd.ErrUnavailable) {
-		return cause
+	for {
+		crawls := l.crawls.Load()
+		patience, cancel := context.WithTimeout(ctx, l.client.options.StallTimeout)
+		err := l.room.Acquire(patience, int64(n))
+		cancel()
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if l.crawls.Load() == crawls {
+			return l.client.stalled()
+		}
 	}
-	return err
+}
+
+// noteCrawl records that a frame is slowly on its way, in either direction. Every call
+// may be waiting behind it, so none has stalled. It needs l.mu.
+func (l *link) noteCrawl() {
+	l.crawls.Add(1)
+	for _, x := range l.pending {
+		x.idle = 0
+	}
 }
 
 // charge follows reserve. On a link that has failed, nobody else would give the
@@ -280,7 +308,8 @@ func (l *link) keepWatch() {
 		case <-ticker.C:
 		}
 		silence += l.pulse
-		if heard := l.heard.Swap(false); heard {
+		heard := l.socket.heard.Swap(false)
+		if heard {
 			silence = 0
 		} else if silence >= options.KeepAlive {
 			l.fail(transportError{fmt.Errorf("%s has been silent for %v", l.socket.RemoteAddr(), options.KeepAlive)})
@@ -289,6 +318,10 @@ func (l *link) keepWatch() {
 		if len(l.out) == 0 {
 			l.enqueue(&frame.Message{Type: frame.Ping}, nil)
 		}
+		if heard && l.landing != nil && l.landingSeen {
+			l.noteCrawl()
+		}
+		l.landingSeen = true
 		for _, x := range l.pending {
 			if !x.timed {
 				x.idle = 0

@@ -149,25 +149,25 @@ func (e *endpoint) open() (*link, error) {
 	defer cancel()
 	port := cmp.Or(e.url.Port(), e.url.Scheme)
 	dialer := net.Dialer{Control: sockopt.TuneDialed}
-	socket, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
+	dialed, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
 	if err != nil {
 		return nil, err
 	}
-	stop := context.AfterFunc(ctx, func() { socket.Close() })
-	l, err := e.upgrade(socket)
+	stop := context.AfterFunc(ctx, func() { dialed.Close() })
+	l, err := e.upgrade(&socket{Conn: dialed})
 	if inTime := stop(); !inTime {
 		return nil, fmt.Errorf("no answer in %v", e.client.options.KeepAlive)
 	}
 	if err != nil {
-		socket.Close()
+		dialed.Close()
 		return nil, err
 	}
 	return l, nil
 }
 
 // upgrade takes a connection from HTTP to the native protocol.
-func (e *endpoint) upgrade(socket net.Conn) (*link, error) {
-	conn := socket
+func (e *endpoint) upgrade(socket *socket) (*link, error) {
+	var conn net.Conn = socket
 	if e.url.Scheme == "https" {
 		config := cmp.Or(e.client.options.TLS, new(tls.Config)).Clone()
 		config.ServerName, config.NextProtos = cmp.Or(config.ServerName, e.url.Hostname()), nil

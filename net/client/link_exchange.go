@@ -177,6 +177,9 @@ func (x *exchange) receive(m *frame.Message) error {
 			l.end(x, &wire.Error{Kind: m.ID, Message: m.Text})
 		}
 	case frame.Want:
+		if m.Length == 0 {
+			l.noteCrawl()
+		}
 		x.credit += m.Length
 		x.bell.Ring()
 	case frame.Done:
@@ -227,7 +230,7 @@ func (x *exchange) receiveData(chunks *frame.Chunks) error {
 		return fmt.Errorf("the server sent %d bytes at offset %d, and %d was next", chunks.Size, chunks.Offset, off)
 	}
 	p := x.to.bytes[x.to.filled:][:n]
-	l.landing = x
+	l.landing, l.landingSeen = x, false
 	l.mu.Unlock()
 	err := l.in.Payload(p, off)
 	l.mu.Lock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -45,6 +46,9 @@ type session struct {
 	in       *frame.Reader
 	readErr  error
 	arrivals uint64
+
+	arriving atomic.Uint64 // the tag of the upload whose frame is being read
+	crawling atomic.Bool   // a heartbeat has seen that frame
 
 	mu                         lockorder.Mutex
 	requests, uploads, handles allowance
@@ -221,6 +225,7 @@ func (s *session) beat() {
 	s.workers.Add(1)
 	s.mu.Unlock()
 	defer s.workers.Done()
+	s.reportCrawl()
 	s.out.ping()
 }
 

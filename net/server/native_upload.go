@@ -69,7 +69,18 @@ func (s *session) receiveUpload(m *frame.Message) error {
 	if u == nil {
 		return nil
 	}
+	s.arriving.Store(m.Tag)
+	defer s.arriving.Store(0)
+	s.crawling.Store(false)
 	return u.receive(m, s.in)
+}
+
+// reportCrawl sends a Want for nothing if one frame of an upload has been arriving since
+// the last heartbeat. The client cannot see its bytes move once its kernel has them.
+func (s *session) reportCrawl() {
+	if tag := s.arriving.Load(); tag != 0 && s.crawling.Swap(true) {
+		s.out.addFrames(frame.Append(nil, &frame.Message{Type: frame.Want, Tag: tag}))
+	}
 }
 
 // receive takes Data or Commit. A fault in it fails the upload; only a fault of the
