@@ -78,6 +78,8 @@ const (
 	LastChunk
 	// FileCall is one of the slots for system calls on segment files.
 	FileCall
+	// LockFile guards the file that a directory is locked by, while that is made.
+	LockFile
 
 	// Disk guards the bookkeeping of package mmapdisk. From here on, no lock is held
 	// across a call on a file.

@@ -2,7 +2,6 @@ package vfs
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -32,16 +31,12 @@ func OpenDir(path string, readOnly bool) (Dir, error) {
 		f.Close()
 		return nil, &fs.PathError{Op: "statfs", Path: path, Err: err}
 	}
-	// The lock is on the directory itself, so there is no lock file to go stale
-	// and none to create on a full disk.
-	if err := unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB); err != nil {
-		f.Close()
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			err = ErrLocked
-		}
-		return nil, fmt.Errorf("lock %s: %w", path, err)
+	d := &osDir{file: f, mode: mode, on: filesystemOf(&stat)}
+	if err := d.lock(); err != nil {
+		d.Close()
+		return nil, err
 	}
-	return &osDir{file: f, mode: mode, on: filesystemOf(&stat)}, nil
+	return d, nil
 }
 
 // makeDir is os.MkdirAll made durable.
@@ -67,6 +62,8 @@ type osDir struct {
 	file *os.File
 	mode int // for opening the files in it
 	on   filesystem
+
+	lockFile lockFile
 }
 
 func (d *osDir) path(name string) string { return filepath.Join(d.file.Name(), name) }
@@ -75,7 +72,7 @@ func (d *osDir) List() ([]string, error) {
 	entries, err := os.ReadDir(d.file.Name())
 	var names []string
 	for _, entry := range entries {
-		if !entry.IsDir() {
+		if !entry.IsDir() && entry.Name() != lockName {
 			names = append(names, entry.Name())
 		}
 	}
@@ -83,6 +80,9 @@ func (d *osDir) List() ([]string, error) {
 }
 
 func (d *osDir) Create(name string) (File, error) {
+	if err := d.finishLocking(); err != nil {
+		return nil, err
+	}
 	return d.open(name, d.mode|os.O_CREATE|os.O_TRUNC, nil)
 }
 
@@ -137,11 +137,7 @@ func plainFootprint(size int64) int64 {
 
 func alignUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }
 
-func (d *osDir) Close() error {
-	// A child process between fork and exec shares the lock, so closing alone
-	// would not always release it.
-	return errors.Join(unix.Flock(int(d.file.Fd()), unix.LOCK_UN), d.file.Close())
-}
+func (d *osDir) Close() error { return errors.Join(d.unlock(), d.file.Close()) }
 
 type osFile struct {
 	*os.File

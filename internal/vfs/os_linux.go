@@ -22,6 +22,15 @@ func filesystemOf(stat *unix.Statfs_t) filesystem {
 	return filesystem{magic: uint32(stat.Type), block: int64(stat.Bsize)}
 }
 
+// local reports whether a lock on a directory is seen by all who can reach it.
+func (on filesystem) local() bool {
+	switch on.magic {
+	case unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.V9FS_MAGIC, unix.FUSE_SUPER_MAGIC:
+		return false
+	}
+	return true
+}
+
 func (d *osDir) Footprint(size int64) int64 {
 	switch d.on.magic {
 	case unix.BTRFS_SUPER_MAGIC:
@@ -71,4 +80,22 @@ func PageIn(m Mapping, readAhead bool) {
 		_ = unix.Madvise(m, unix.MADV_WILLNEED)
 	}
 	_ = unix.Madvise(m, unix.MADV_POPULATE_READ)
+}
+
+// lockForHosts takes a record lock, which is what a flock by a client of NFS becomes
+// on the server. So it also keeps a store on the server and one on a client apart.
+func lockForHosts(f *os.File, exclusive bool) error {
+	lock := unix.Flock_t{Type: unix.F_RDLCK}
+	if exclusive {
+		lock.Type = unix.F_WRLCK
+	}
+	err := unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &lock)
+	if errors.Is(err, unix.EACCES) { // as SMB reports a conflict
+		return ErrLocked
+	}
+	return err
+}
+
+func unlockForHosts(f *os.File) error {
+	return unix.FcntlFlock(f.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_UNLCK})
 }

@@ -2,11 +2,17 @@
 
 package vfs
 
-import "golang.org/x/sys/unix"
+import (
+	"os"
 
-type filesystem struct{}
+	"golang.org/x/sys/unix"
+)
 
-func filesystemOf(*unix.Statfs_t) filesystem { return filesystem{} }
+type filesystem struct{ flags uint64 }
+
+func filesystemOf(stat *unix.Statfs_t) filesystem { return filesystem{uint64(stat.Flags)} }
+
+func (on filesystem) local() bool { return on.flags&unix.MNT_LOCAL != 0 }
 
 func (d *osDir) Footprint(size int64) int64 { return plainFootprint(size) }
 
@@ -19,3 +25,12 @@ func InMemory(Mapping) bool { return true }
 
 // PageIn brings mapped bytes into memory.
 func PageIn(Mapping, bool) {}
+
+func lockForHosts(f *os.File, exclusive bool) error {
+	if exclusive {
+		return unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)
+	}
+	return unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB)
+}
+
+func unlockForHosts(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_UN) }

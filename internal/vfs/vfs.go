@@ -8,7 +8,8 @@ import (
 	"time"
 )
 
-// ErrLocked means that a directory is open elsewhere, in this process or another.
+// ErrLocked means that a directory is open elsewhere: in this process, in another,
+// or on another host.
 var ErrLocked = errors.New("directory is in use by another store")
 
 // Env is what tests change about a store's surroundings. The zero value of
@@ -26,6 +27,7 @@ type Env struct {
 
 // A Dir is a flat directory, held under an exclusive lock until Close.
 type Dir interface {
+	// List leaves out the file that bears the lock.
 	List() ([]string, error)
 	// Create makes an empty file, replacing any of that name.
 	Create(name string) (File, error)
