@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/blockd/blockd/internal/invariants"
+	"github.com/blockd/blockd/internal/kernelpage"
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
@@ -31,13 +32,14 @@ type Options struct {
 // Stats are an arena's sizes in bytes. Allocated ≤ InUse ≤ Resident.
 type Stats struct {
 	Allocated int64 // the footprints of all live spans
-	InUse     int64 // pages that hold a span or belong to a slab
+	InUse     int64 // the kernel's pages that hold part of a span or of a slab
 	Resident  int64 // pages that the kernel may be backing, used or not
 }
 
 // An Arena is a manually managed heap. It must be closed to free its maps.
 type Arena struct {
 	hugePages bool
+	grain     int // pages in one of the kernel's
 
 	mu      lockorder.Mutex
 	regions []*region
@@ -51,7 +53,8 @@ func New(opts Options) (*Arena, error) {
 	if opts.Limit < 0 {
 		return nil, fmt.Errorf("arena: limit %d is negative", opts.Limit)
 	}
-	a := &Arena{hugePages: opts.HugePages, limit: orUnlimited(opts.Limit)}
+	a := &Arena{grain: kernelpage.Size / pageSize, limit: orUnlimited(opts.Limit)}
+	a.hugePages = opts.HugePages && a.grain == 1
 	if _, err := a.grow(1, firstRegionBytes(opts.Limit)); err != nil {
 		return nil, err
 	}
@@ -65,10 +68,11 @@ func orUnlimited(limit int64) int64 {
 	return limit
 }
 
-// Alloc returns n bytes with undefined contents, aligned to 8 bytes at least,
-// or to n if that is a power of two no larger than a page. It never waits for
-// memory: it fails with [ErrFull], or with another error if the arena is closed
-// or the kernel refuses a map. Alloc(0) returns the zero Span.
+// Alloc returns n bytes with undefined contents, aligned to 8 bytes at least, to
+// 64 if n is 512 or more, and to n if that is a power of two no larger than the
+// kernel's page. It never waits for memory: it fails with [ErrFull], or with
+// another error if the arena is closed or the kernel refuses a map. Alloc(0)
+// returns the zero Span.
 func (a *Arena) Alloc(n int) (Span, error) {
 	if n < 0 {
 		return Span{}, fmt.Errorf("arena: size %d is negative", n)
@@ -111,10 +115,11 @@ func (a *Arena) take(size int) (*region, int, error) {
 		}
 	}
 	pages := slabPages(size)
-	if !a.fits(pages) {
-		pages = pagesFor(size) // a slab with a wasted tail is better than none
-	}
 	r, page, err := a.takePages(pages)
+	if errors.Is(err, ErrFull) {
+		pages = pagesFor(size) // a slab with a wasted tail is better than none
+		r, page, err = a.takePages(pages)
+	}
 	if err != nil {
 		return nil, 0, err
 	}

@@ -111,7 +111,7 @@ func churn(t *testing.T, a *Arena, limit int64, steps int, inspect func(step int
 			}
 		case op < 550 || len(live) == 0:
 			n := randomSize(rng, 14+8*rng.IntN(2))
-			fits := a.Stats().InUse+int64(pagesFor(int(Footprint(n)))*pageSize) <= limit
+			fits := a.Stats().InUse+int64((roundUp(pagesFor(int(Footprint(n))), a.grain)+a.grain-1)*pageSize) <= limit
 			s, err := a.Alloc(n)
 			if err != nil {
 				if fits || !errors.Is(err, ErrFull) {

@@ -7,7 +7,7 @@ import (
 
 const (
 	hugePageSize = 2 << 20
-	chunkPages   = 512 // one huge page, where pages are 4 KiB
+	chunkPages   = hugePageSize / pageSize
 )
 
 // A bitmap has a bit for each page of a chunk.

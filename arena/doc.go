@@ -29,6 +29,13 @@
 // Any other shares a slab: the shortest run that its class divides exactly. A
 // slab's pages are free again, for any size, when its last span is.
 //
+// # Larger kernel pages
+//
+// A page is 4 KiB on every host. Where the kernel's are larger, as on some arm64
+// hosts, runs and slabs share them, so the size classes waste no more than
+// elsewhere. A kernel page counts as used while any part of it is, and is given
+// back only as a whole. So there, holes smaller than that do count against the limit.
+//
 // # Huge pages
 //
 // The first touch of a huge page makes all of it resident, so all of it is

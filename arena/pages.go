@@ -14,14 +14,19 @@ func (a *Arena) fits(pages int) bool {
 
 // takePages marks a run of n pages as used and returns its first.
 func (a *Arena) takePages(n int) (*region, int, error) {
-	if !a.fits(n) {
+	// At best, both ends of the run lie in kernel pages that are in use already.
+	if !a.fits(n - 2*(a.grain-1)) {
 		return nil, 0, ErrFull
 	}
 	r, page, err := a.findPages(n)
 	if err != nil {
 		return nil, 0, err
 	}
-	a.stats.InUse += int64(n) << pageShift
+	_, claimed := r.claim(page, n)
+	if claimed > 0 && !a.fits(claimed) {
+		return nil, 0, ErrFull
+	}
+	a.stats.InUse += int64(claimed) << pageShift
 	a.stats.Resident += int64(r.use(page, n)) << pageShift
 	// Nobody has touched the run yet, so the excess is only on paper.
 	a.shrinkTo(a.limit)
@@ -29,15 +34,19 @@ func (a *Arena) takePages(n int) (*region, int, error) {
 }
 
 func (a *Arena) findPages(n int) (*region, int, error) {
+	align := 1
+	if n%a.grain == 0 || a.grain%n == 0 { // such a run straddles no more kernel pages than it must
+		align = min(n, a.grain)
+	}
 	for _, r := range a.regions {
-		if r.warm.longest() >= n {
-			return r, r.warm.find(n), nil
+		if page, ok := r.warm.findAligned(n, align); ok {
+			return r, page, nil
 		}
 	}
 	var reserved int64
 	for _, r := range a.regions {
-		if r.free.longest() >= n {
-			return r, r.free.find(n), nil
+		if page, ok := r.free.findAligned(n, align); ok {
+			return r, page, nil
 		}
 		reserved += int64(len(r.mem))
 	}
@@ -47,8 +56,7 @@ func (a *Arena) findPages(n int) (*region, int, error) {
 }
 
 func (a *Arena) putPages(r *region, page, n int) {
-	r.vacate(page, n)
-	a.stats.InUse -= int64(n) << pageShift
+	a.stats.InUse -= int64(r.vacate(page, n)) << pageShift
 	a.shrinkTo(a.limit)
 }
 
@@ -57,7 +65,7 @@ func (a *Arena) putPages(r *region, page, n int) {
 func (a *Arena) grow(pages int, wish int64) (*region, error) {
 	need := chunksFor(pages)
 	for chunks := max(need, chunksFor(int(wish>>pageShift))); ; chunks = max(need, chunks/2) {
-		r, err := newRegion(chunks)
+		r, err := newRegion(chunks, a.grain)
 		if err == nil {
 			r.setHuge(a.wantsHuge())
 			a.regions = append(a.regions, r)
@@ -69,7 +77,7 @@ func (a *Arena) grow(pages int, wish int64) (*region, error) {
 	}
 }
 
-// shrinkTo gives back warm pages until at most target bytes are resident or none
+// shrinkTo gives back idle pages until at most target bytes are resident or none
 // is left. It starts from the end, which first fit is least likely to reuse.
 func (a *Arena) shrinkTo(target int64) {
 	if a.stats.Resident <= target {
@@ -77,7 +85,7 @@ func (a *Arena) shrinkTo(target int64) {
 	}
 	target = max(target, 0)
 	for _, r := range slices.Backward(a.regions) {
-		for a.stats.Resident > target && r.warm.longest() > 0 {
+		for a.stats.Resident > target && r.idle.longest() > 0 {
 			excess := pagesFor(int(a.stats.Resident - target))
 			a.stats.Resident -= int64(r.release(excess)) << pageShift
 		}

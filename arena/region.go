@@ -18,6 +18,11 @@ type region struct {
 	free runTree // pages that are warm or cold
 	warm runTree // pages that are free and resident
 
+	// grain is the number of pages in one of the kernel's, and idle has the warm pages
+	// whose kernel page holds nothing. Where the grain is one, idle is warm itself.
+	grain int
+	idle  *runTree
+
 	chunks []chunk
 	huge   bool // whether cold chunks are to become huge pages
 
@@ -36,7 +41,7 @@ type chunk struct {
 
 func chunksFor(pages int) int { return (pages + chunkPages - 1) / chunkPages }
 
-func newRegion(chunks int) (*region, error) {
+func newRegion(chunks, grain int) (*region, error) {
 	pages := chunks * chunkPages
 	table, err := mapAnonymous(pages * slabBytes)
 	if err != nil {
@@ -52,9 +57,14 @@ func newRegion(chunks int) (*region, error) {
 		mapping:   mapping,
 		free:      newRunTree(chunks),
 		warm:      newRunTree(chunks),
+		grain:     grain,
 		chunks:    make([]chunk, chunks),
 		slabs:     slabsIn(table),
 		slabTable: table,
+	}
+	r.idle = &r.warm
+	if grain > 1 {
+		r.idle = new(newRunTree(chunks))
 	}
 	r.free.mark(0, pages, true)
 	for class := range r.partial {
@@ -74,10 +84,29 @@ func (r *region) pages(page, n int) []byte {
 	return r.mem[page<<pageShift : (page+n)<<pageShift]
 }
 
+// claim returns the kernel pages that a free run touches and nothing else uses, as a
+// run of pages.
+func (r *region) claim(page, n int) (first, count int) {
+	lo, hi := page&^(r.grain-1), roundUp(page+n, r.grain)
+	first, end := lo, hi
+	if !r.free.hasAll(lo, page) {
+		first += r.grain
+	}
+	if !r.free.hasAll(page+n, hi) {
+		end -= r.grain
+	}
+	return first, max(end-first, 0)
+}
+
 // use marks free pages as used, and returns how many pages become resident once
 // they are touched.
 func (r *region) use(page, n int) (added int) {
-	for i, s := range stretches(page, n) {
+	first, count := r.claim(page, n)
+	if r.grain > 1 {
+		r.warm.mark(first, count, true)
+		r.idle.mark(first, count, false)
+	}
+	for i, s := range stretches(first, count) {
 		c := &r.chunks[i]
 		if c.huge && c.resident.empty() {
 			c.resident.set(stretch{0, chunkPages}, true)
@@ -95,20 +124,25 @@ func (r *region) use(page, n int) (added int) {
 	return added
 }
 
-// vacate marks used pages as warm.
-func (r *region) vacate(page, n int) {
+// vacate marks used pages as warm, and returns how many pages become idle.
+func (r *region) vacate(page, n int) int {
 	r.free.mark(page, n, true)
 	r.warm.mark(page, n, true)
 	if invariants.Enabled {
 		r.poisonPages(page, n)
 	}
+	first, count := r.claim(page, n)
+	if r.grain > 1 {
+		r.idle.mark(first, count, true)
+	}
+	return count
 }
 
-// release makes the last warm pages cold: at least one, at most limit, and all
-// in one chunk. It returns their number.
+// release makes the last idle pages cold: whole kernel pages, no more than it takes
+// to reach limit, and all in one chunk. It returns their number.
 func (r *region) release(limit int) int {
-	i, s := r.warm.last()
-	s.lo = max(s.lo, s.hi-limit)
+	i, s := r.idle.last()
+	s.lo = max(s.lo, s.hi-roundUp(limit, r.grain))
 	page, n := i*chunkPages+s.lo, s.hi-s.lo
 	c, whole := &r.chunks[i], r.pages(i*chunkPages, chunkPages)
 	if invariants.Enabled {
@@ -126,6 +160,7 @@ func (r *region) release(limit int) int {
 	discard(r.pages(page, n))
 	c.resident.set(s, false)
 	r.warm.mark(page, n, false)
+	r.idle.mark(page, n, false)
 	if r.huge && !c.huge && c.resident.empty() {
 		c.huge = adviseHuge(whole, true)
 	}

@@ -17,12 +17,12 @@ import (
 func inCore(t *testing.T, a *Arena) (n int64) {
 	t.Helper()
 	for _, r := range a.regions {
-		pages := make([]byte, len(r.mem)/pageSize)
+		pages := make([]byte, len(r.mem)/os.Getpagesize())
 		_, _, errno := unix.Syscall(unix.SYS_MINCORE, r.base, uintptr(len(r.mem)), uintptr(unsafe.Pointer(&pages[0])))
 		if errno != 0 {
 			t.Fatal(errno)
 		}
-		n += int64(bytes.Count(pages, []byte{1}) * pageSize)
+		n += int64(bytes.Count(pages, []byte{1}) * os.Getpagesize())
 	}
 	return n
 }

@@ -68,6 +68,31 @@ func (t *runTree) find(n int) int {
 	return page + t.bitmaps[node-t.leaves].find(n)
 }
 
+// findAligned returns the start of a run of n pages that is a multiple of align, a
+// power of two. It may overlook one that has no pages to spare.
+func (t *runTree) findAligned(n, align int) (page int, ok bool) {
+	if t.longest() < n {
+		return 0, false
+	}
+	if page = t.find(n); page&(align-1) == 0 {
+		return page, true
+	}
+	if t.longest() < n+align-1 {
+		return 0, false
+	}
+	return roundUp(t.find(n+align-1), align), true
+}
+
+// hasAll reports whether the pages from lo up to hi are all in the set.
+func (t *runTree) hasAll(lo, hi int) bool {
+	for page := lo; page < hi; page++ {
+		if !t.bitmaps[page/chunkPages].has(page % chunkPages) {
+			return false
+		}
+	}
+	return true
+}
+
 // last returns the last run within a chunk. The set must not be empty.
 func (t *runTree) last() (int, stretch) {
 	node := 1

@@ -3,16 +3,14 @@ package arena
 import (
 	"math"
 	"math/bits"
-	"os"
-)
-
-// The arena's page is the kernel's, the least that can be given back.
-var (
-	pageSize  = os.Getpagesize()
-	pageShift = bits.TrailingZeros(uint(pageSize))
 )
 
 const (
+	// The arena's page is the same on every host, and so are its size classes. The
+	// kernel's page, the least that can be given back, is one or more of them.
+	pageShift = 12
+	pageSize  = 1 << pageShift
+
 	minSize = 16
 
 	// maxSize keeps a region's page numbers within 32 bits.
@@ -22,8 +20,8 @@ const (
 	// no more than rounding to a class.
 	classPages = 8
 
-	// numClasses covers classPages pages of 64 KiB, the largest in use.
-	numClasses = 8*13 + 9
+	// numClasses covers classPages pages.
+	numClasses = 8*9 + 9
 )
 
 // Footprint returns the bytes that Alloc(n) takes, after rounding.
@@ -49,6 +47,9 @@ func classOf(n int) (class, size int) {
 }
 
 func pagesFor(n int) int { return (n + pageSize - 1) >> pageShift }
+
+// roundUp rounds n up to a multiple of unit, a power of two.
+func roundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
 
 // inSlab reports whether spans with the given footprint share slabs.
 func inSlab(size int) bool { return size&(pageSize-1) != 0 }

@@ -18,7 +18,7 @@ func madviseHuge(b []byte, on bool) bool {
 		return unix.Madvise(b, unix.MADV_NOHUGEPAGE) == nil
 	}
 	// With larger pages a huge page is many chunks, and could not be counted.
-	return chunkPages*pageSize == hugePageSize && unix.Madvise(b, unix.MADV_HUGEPAGE) == nil
+	return unix.Getpagesize() == pageSize && unix.Madvise(b, unix.MADV_HUGEPAGE) == nil
 }
 
 // discard gives b's pages back. The kernel refuses only if the program has
