@@ -65,5 +65,8 @@ func (c *Copy) owner() ref { return ref(c.state.Load() >> 32) }
 
 func (c *Copy) attach(r ref) { c.state.Add(uint64(r)<<32 + 1) }
 
+// follow changes the owner of a copy whose entry has moved.
+func (c *Copy) follow(from, to ref) { c.state.Add(uint64(to-from) << 32) }
+
 // detach leaves the index's pin in place, for the caller to drop.
 func (c *Copy) detach() { c.state.And(math.MaxUint32) }

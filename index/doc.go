@@ -1,21 +1,30 @@
 // Package index says where each block is, and who reads or writes it.
 //
 // It lives outside the Go heap, so the collector's work does not grow with the
-// number of blocks, and takes less than 60 bytes plus the id for each. It is
+// number of blocks, and takes at most 64 bytes plus the id for each. It is
 // safe for concurrent use.
 //
 // # Structure
 //
-// Every id has one entry: 36 bytes followed by the id, in a pool where it never
-// moves and is named by a 32-bit ref. Two structures hold refs:
+// Every id has one entry: 36 bytes followed by the id, in a pool where it is
+// named by a 32-bit ref. Two structures hold refs:
 //
 //	table  finds an id. Ids are hashed over 256 shards, each a table and a lock.
 //	tree   orders the ids. It changes only when one appears or disappears,
 //	       and [Index.Load] builds it in one go.
 //
-// A deleted entry's place goes to the next id of the same length, and a slab of
-// entries returns to the kernel once all of them are gone. So after scattered
-// deletes the index is smaller than at its peak, but not in proportion.
+// # Size
+//
+// The size follows the number of blocks down as well as up. Tables shrink, nodes
+// stay nearly half full, and a deleted entry's slot goes to the next id of the
+// same length. When a length has more vacant slots than a new slab would bring,
+// whoever deleted last moves the entries out of one slab, whose pages then return
+// to the kernel. Nodes move in the same way. A locked entry moves when it is
+// unlocked, and holds up its slab until then.
+//
+// On top of the bytes for each block come up to 8 MiB, mostly of idle pages, and
+// the rounding of slabs: for a length that n ids have, two pages and the room of
+// about 3√n more ids.
 //
 // # Expiry
 //
@@ -39,5 +48,5 @@
 // The tree, each shard and the pool have a lock, and package internal/lockorder
 // states their order. A shard's lock guards its table and the first 36 bytes of
 // its entries; ids never change, and are read under any lock that keeps their
-// entry from being freed.
+// entry from being freed. A move holds both the tree's lock and the shard's.
 package index

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/kernelpage"
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
@@ -47,7 +48,8 @@ type shard struct {
 
 	writers int
 	queues  map[ref]*list.List // of the waiters for each locked entry that has any
-	_       [56]byte
+	stayers []ref              // locked entries that are to move once they are unlocked
+	_       [32]byte
 }
 
 // New returns an empty index.
@@ -58,6 +60,7 @@ func New() (*Index, error) {
 	}
 	ix := &Index{seed: maphash.MakeSeed()}
 	ix.mem.Arena, ix.pool.mem, ix.tree.pool = a, &ix.mem, &ix.pool
+	ix.pool.unit, ix.pool.leaving = kernelpage.Size, map[ref]kind{}
 	ix.tree.mu.SetRank(lockorder.IndexTree)
 	for i := range ix.shards {
 		ix.shards[i].mu.SetRank(lockorder.IndexShard)

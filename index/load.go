@@ -20,7 +20,15 @@ func (ix *Index) Load(fill func() error) error {
 		return err
 	}
 	ix.tree.loading = false
+	if err := ix.order(); err != nil {
+		return err
+	}
+	ix.compact()
+	return nil
+}
 
+// order builds the tree from the tables.
+func (ix *Index) order() error {
 	var count int
 	for i := range ix.shards {
 		count += ix.shards[i].table.count
@@ -32,7 +40,6 @@ func (ix *Index) Load(fill func() error) error {
 	if err != nil {
 		return err
 	}
-	defer ix.mem.tidy()
 	defer ix.mem.free(span)
 	pairs := sliceIn[pair](span.Bytes())[:0]
 	for i := range ix.shards {

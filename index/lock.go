@@ -88,43 +88,44 @@ func (ix *Index) findOrAdd(s *shard, h hash, id string) (ref, error) {
 			return noRef, err
 		}
 	}
-	r, err := ix.pool.alloc(atID + len(id))
+	r, err := ix.pool.newEntry(id)
 	if err != nil {
 		return noRef, err
 	}
-	e := ix.pool.entry(r)
-	e[atState] = 0
-	copy(e[atID:], id)
 	t.insert(h, r)
 	return r, nil
 }
 
 // enterOwner is enter for the id that c is attached to, if there is one.
 func (ix *Index) enterOwner(c *Copy) (Writer, bool, error) {
-	// The id leads to the shard, so it has to be read without the shard's lock.
-	// The pool's will do: an entry is freed under it, and only after its copy
-	// is detached.
-	var h hash
-	ix.pool.mu.Lock()
-	r := c.owner()
-	if r != noRef && !ix.pool.released() {
-		h = ix.hash(ix.pool.id(r))
-	}
-	ix.pool.mu.Unlock()
+	for {
+		// The id leads to the shard, so it has to be read without the shard's lock.
+		// The pool's will do: an entry is freed under it, and only after its copy
+		// has left it.
+		var h hash
+		ix.pool.mu.Lock()
+		r := c.owner()
+		if r != noRef && !ix.pool.released() {
+			h = ix.hash(ix.pool.id(r))
+		}
+		ix.pool.mu.Unlock()
 
-	// By now c may have been detached, or even attached to a new entry that
-	// has the same ref and belongs to another shard.
-	s := ix.shard(h)
-	s.mu.Lock()
-	closed := s.closed
-	if !closed && r != noRef && s.table.groupOf(h, r) >= 0 && c.owner() == r {
-		return Writer{ix, s, r}, true, nil
+		// By now the entry may have moved, or c may have been detached, or even
+		// attached to a new entry that has the same ref and belongs to another shard.
+		s := ix.shard(h)
+		s.mu.Lock()
+		closed := s.closed
+		if !closed && r != noRef && s.table.groupOf(h, r) >= 0 && c.owner() == r {
+			return Writer{ix, s, r}, true, nil
+		}
+		s.mu.Unlock()
+		if closed {
+			return Writer{}, false, ErrClosed
+		}
+		if c.owner() == noRef {
+			return Writer{}, false, nil
+		}
 	}
-	s.mu.Unlock()
-	if closed {
-		return Writer{}, false, ErrClosed
-	}
-	return Writer{}, false, nil
 }
 
 // claim takes the write lock if it is free. It needs the shard's lock.

@@ -13,6 +13,9 @@ const (
 
 	// idleBytes may stay resident: the rest of a huge page, and room for churn.
 	idleBytes = 3 << 20
+
+	// growthBytes more may stay in a large index, whose tables free much as they grow.
+	growthBytes = 2 << 20
 )
 
 // memory is the arena behind one index.
@@ -41,7 +44,7 @@ func (m *memory) tidy() {
 		return
 	}
 	m.freed.Store(0)
-	if s := m.Stats(); s.Resident-s.InUse > idleBytes+s.InUse/64 {
+	if s := m.Stats(); s.Resident-s.InUse > idleBytes+min(s.InUse/64, growthBytes) {
 		m.Trim()
 	}
 }

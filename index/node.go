@@ -5,6 +5,10 @@ import "strings"
 // fanout makes a leaf eight cache lines.
 const fanout = 84
 
+// minFill keeps the tree under 14 bytes for each id. It is short of a half, so that
+// a removal does not undo a split.
+const minFill = fanout/2 - 2
+
 // A node is a sorted run of keys, each the ref of an entry. On its own it is a
 // leaf of the tree.
 //
@@ -119,6 +123,22 @@ func (c cursor) move(to int, src cursor, from int) {
 		copy(c.children[to:], src.children[from:end])
 	}
 	c.count = uint32(to + end - from)
+}
+
+// evenOut moves items between c and its right neighbour until they have as many.
+func (c cursor) evenOut(right cursor) {
+	all := c.count + right.count
+	if keep := int(all / 2); keep < int(c.count) {
+		right.move(int(c.count)-keep, right, 0)
+		right.move(0, c, keep)
+	} else {
+		taken, had := keep-int(c.count), right.count
+		right.count = uint32(taken)
+		c.move(int(c.count), right, 0)
+		right.count = had
+		right.move(0, right, taken)
+	}
+	c.count, right.count = all/2, all-all/2
 }
 
 func (c cursor) insertAt(p *pool, i int, key, child ref) {

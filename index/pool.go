@@ -4,44 +4,68 @@ import (
 	"encoding/binary"
 	"errors"
 	"math"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
-// A ref names a slot of the pool: a slab's number, then 8 bits of slot. Slab 0
+// A ref names a slot of the pool: a slab's number, then 11 bits of slot. Slab 0
 // is never used, so that no slot is noRef.
 type ref uint32
 
 const (
 	noRef ref = 0
 
-	slabSlots  = 1 << 8
+	slabSlots  = 1 << 11 // enough for the shortest ids to fill a page of 64 KiB
 	shelfSlabs = 1 << 12
-	maxSlabs   = 1 << 24
-
-	// slabUnit divides the size of every slab, so the arena packs them tightly.
-	slabUnit = 4 << 10
+	maxSlabs   = 1 << 21
 
 	noSlot = math.MaxUint16
 )
 
 var errNoRefs = errors.New("index: too many ids")
 
+// A kind is what a slab holds: leaves, branches, or else entries of that many bytes.
+type kind uint16
+
+const (
+	leaves kind = iota
+	branches
+)
+
+func (k kind) isEntry() bool { return k > branches }
+
+func (k kind) size() int {
+	switch k {
+	case leaves:
+		return leafBytes
+	case branches:
+		return branchBytes
+	}
+	return int(k)
+}
+
 // A pool allocates entries and tree nodes. Each slab holds slots of one exact
 // size, so nothing is lost to rounding and a ref tells its own length.
 type pool struct {
-	mem *memory
+	mem  *memory
+	unit int // the kernel's page; a slab shares none, so all of it can be given back
 
 	// A shelf is added before any ref into it is handed out and stays until
 	// release, so whoever holds a ref may follow it without the lock.
 	shelves [maxSlabs / shelfSlabs]*shelf
 
 	mu         lockorder.Mutex
-	classes    [atID + MaxIDLen + 1]class // by slot size
+	classes    [atID + MaxIDLen + 1]class // by kind
 	shelfSpans []arena.Span
 	slabs      uint32 // the highest number used so far
 	retired    uint32 // unused numbers, chained through slab.next
+
+	vacantBytes int          // in all classes
+	leaving     map[ref]kind // the live slots of the slabs that are being drained
+	moves       []ref        // those that nobody has set out to move yet
+	anyMoves    atomic.Bool
 }
 
 // A shelf describes a range of slab numbers.
@@ -59,11 +83,14 @@ type slab struct {
 	live       uint16
 	carved     uint16 // slots handed out at least once
 	freed      uint16 // the slot freed last, which names the one before; or noSlot
+	kind       kind
+	draining   bool
 }
 
 type class struct {
-	roomy uint32 // the first slab with room
-	live  uint32
+	roomy  uint32 // the first slab with room
+	live   uint32
+	vacant uint32 // slots in the slabs with room
 }
 
 func (p *pool) locate(r ref) (addr uintptr, size int) {
@@ -94,13 +121,32 @@ func prefetch[R ref | pair](p *pool, refs []R) (sum byte) {
 
 func (p *pool) slab(n uint32) *slab { return &p.shelves[n/shelfSlabs].slabs[n%shelfSlabs] }
 
-// alloc returns a slot with undefined contents. It is as aligned as its size.
-func (p *pool) alloc(size int) (ref, error) {
+// newEntry returns an entry for an id, in no state. It is written under the lock,
+// so that the id of every live entry may be read there.
+func (p *pool) newEntry(id string) (ref, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c := &p.classes[size]
+	r, err := p.take(kind(atID + len(id)))
+	if err == nil {
+		e := p.entry(r)
+		e[atState] = 0
+		copy(e[atID:], id)
+	}
+	return r, err
+}
+
+// newNode returns a leaf or a branch with undefined contents.
+func (p *pool) newNode(k kind) (ref, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.take(k)
+}
+
+// take returns a slot, which is as aligned as its size. It needs p.mu.
+func (p *pool) take(k kind) (ref, error) {
+	c := &p.classes[k]
 	if c.roomy == 0 {
-		if err := p.openSlab(c, size); err != nil {
+		if err := p.openSlab(k); err != nil {
 			return noRef, err
 		}
 	}
@@ -116,37 +162,59 @@ func (p *pool) alloc(size int) (ref, error) {
 	}
 	c.live++
 	s.live++
+	p.addVacant(k, -1)
 	if s.live == s.slots {
-		p.unlink(c, n)
+		p.withdraw(n)
 	}
 	return r, nil
 }
 
+// free may list slots for moving, so the caller must go on to [Index.compact].
 func (p *pool) free(r ref) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	slot, n := p.entry(r), uint32(r/slabSlots)
-	c, s := &p.classes[len(slot)], p.slab(n)
-	binary.LittleEndian.PutUint16(slot, s.freed)
-	s.freed = uint16(r % slabSlots)
+	n := uint32(r / slabSlots)
+	s := p.slab(n)
 	if s.live == s.slots {
-		p.link(c, n)
+		p.offer(n)
 	}
-	c.live--
+	p.classes[s.kind].live--
 	s.live--
-	if s.live == 0 {
-		p.unlink(c, n)
-		p.mem.free(s.span)
-		*s = slab{next: p.retired}
-		p.retired = n
+	if s.draining {
+		delete(p.leaving, r)
+	} else {
+		binary.LittleEndian.PutUint16(p.entry(r), s.freed)
+		s.freed = uint16(r % slabSlots)
+		p.addVacant(s.kind, 1)
+	}
+	switch {
+	case s.live == 0:
+		p.closeSlab(n)
+	case !s.draining && p.loose(s.kind):
+		p.drain(s.kind)
 	}
 }
 
-func (p *pool) openSlab(c *class, size int) error {
-	// Slabs grow with their class, so that a rare length of id costs little.
-	slots := min(int(c.live)/16, slabSlots)
-	units := max(slots*size/slabUnit, (size+slabUnit-1)/slabUnit)
-	span, err := p.mem.alloc(units * slabUnit)
+func (p *pool) addVacant(k kind, slots int) {
+	p.classes[k].vacant += uint32(slots)
+	p.vacantBytes += slots * k.size()
+}
+
+// mostUnits bounds the size of a class's next slab. Small slabs lose much in their
+// tails, and a large one while it is part full; the root of the count balances the two.
+func (p *pool) mostUnits(k kind) int {
+	slots := min(int(math.Sqrt(float64(p.classes[k].live))), slabSlots)
+	return max(slots*k.size()/p.unit, (k.size()+p.unit-1)/p.unit)
+}
+
+func (p *pool) openSlab(k kind) error {
+	size, bytes := k.size(), p.mostUnits(k)*p.unit
+	for other, least := bytes, bytes/2; other > least; other -= p.unit {
+		if other%size < bytes%size && other >= size { // a shorter tail
+			bytes = other
+		}
+	}
+	span, err := p.mem.alloc(bytes)
 	if err != nil {
 		return err
 	}
@@ -156,9 +224,19 @@ func (p *pool) openSlab(c *class, size int) error {
 		return err
 	}
 	p.shelves[n/shelfSlabs].places[n%shelfSlabs] = uint64(addressOf(&span.Bytes()[0]))<<16 | uint64(size)
-	*p.slab(n) = slab{span: span, slots: uint16(span.Len() / size), freed: noSlot}
-	p.link(c, n)
+	*p.slab(n) = slab{span: span, slots: uint16(min(bytes/size, slabSlots)), freed: noSlot, kind: k}
+	p.offer(n)
 	return nil
+}
+
+func (p *pool) closeSlab(n uint32) {
+	s := p.slab(n)
+	if !s.draining {
+		p.withdraw(n)
+	}
+	p.mem.free(s.span)
+	*s = slab{next: p.retired}
+	p.retired = n
 }
 
 // number returns an unused slab number.
@@ -183,8 +261,11 @@ func (p *pool) number() (uint32, error) {
 	return n, nil
 }
 
-func (p *pool) link(c *class, n uint32) {
+// offer puts a slab on its class's list of those with room.
+func (p *pool) offer(n uint32) {
 	s := p.slab(n)
+	c := &p.classes[s.kind]
+	p.addVacant(s.kind, int(s.slots-s.live))
 	s.next, s.prev = c.roomy, 0
 	if s.next != 0 {
 		p.slab(s.next).prev = n
@@ -192,8 +273,11 @@ func (p *pool) link(c *class, n uint32) {
 	c.roomy = n
 }
 
-func (p *pool) unlink(c *class, n uint32) {
+// withdraw undoes offer.
+func (p *pool) withdraw(n uint32) {
 	s := p.slab(n)
+	c := &p.classes[s.kind]
+	p.addVacant(s.kind, -int(s.slots-s.live))
 	if s.next != 0 {
 		p.slab(s.next).prev = s.prev
 	}

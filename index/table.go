@@ -110,8 +110,8 @@ func (t *table) groupOf(h hash, r ref) int {
 
 func (t *table) full() bool { return t.count >= len(t.groups)*maxLoad }
 
-// sparse reports whether removals have left the table mostly empty.
-func (t *table) sparse() bool { return len(t.groups) > 2 && t.count < len(t.groups)*maxLoad/4 }
+// sparse reports whether removals have left the table with 10 bytes for each ref.
+func (t *table) sparse() bool { return len(t.groups) > 4 && 10*t.count < len(t.groups)*groupBytes }
 
 // insert adds r to a table that is not full, and returns its group.
 func (t *table) insert(h hash, r ref) int {

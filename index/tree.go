@@ -30,11 +30,11 @@ func (t *tree) at(r ref, level int) cursor {
 }
 
 func (t *tree) newNode(level int) (ref, cursor, error) {
-	size := branchBytes
+	k := branches
 	if level == 0 {
-		size = leafBytes
+		k = leaves
 	}
-	r, err := t.pool.alloc(size)
+	r, err := t.pool.newNode(k)
 	if err != nil {
 		return noRef, cursor{}, err
 	}
@@ -152,28 +152,24 @@ func (t *tree) removeBelow(c cursor, level int, key ref, id string) {
 	if c.keys[i] == key {
 		c.setKey(t.pool, i, child.keys[0])
 	}
-	if child.count >= fanout/2 {
-		return
-	}
-	if merged := t.merge(c, level, i); !merged {
-		t.merge(c, level, i-1)
+	if child.count < minFill && c.count > 1 {
+		t.refill(c, level, min(i, int(c.count)-2))
 	}
 }
 
-// merge joins children i and i+1 if both exist and would fit with room to
-// spare, so that the next insert does not split them again.
-func (t *tree) merge(c cursor, level, i int) bool {
-	if i < 0 || i+1 >= int(c.count) {
-		return false
-	}
+// refill joins children i and i+1 if they fit with room to spare, so that the next
+// insert does not split them again. Otherwise it shares their items out evenly.
+func (t *tree) refill(c cursor, level, i int) {
 	left, right := t.at(c.children[i], level-1), t.at(c.children[i+1], level-1)
-	if left.count+right.count > fanout*7/8 {
-		return false
+	if left.count+right.count <= 2*minFill {
+		left.move(int(left.count), right, 0)
+		t.dropChild(c, i+1)
+	} else {
+		left.evenOut(right)
+		right.rehint(t.pool)
+		c.setKey(t.pool, i+1, right.keys[0])
 	}
-	left.move(int(left.count), right, 0)
 	left.rehint(t.pool)
-	t.dropChild(c, i+1)
-	return true
 }
 
 func (t *tree) dropChild(c cursor, i int) {

@@ -97,20 +97,27 @@ func (w Writer) Unlock() {
 	}
 	e[atState] &^= locked
 	s.writers--
-	if !e.is(present) {
+	stayed, gone := s.stayed(w.ref), !e.is(present)
+	if gone {
 		t := &s.table
 		t.remove(ix.hash(e.id()), w.ref)
 		ix.pool.free(w.ref)
 		if t.sparse() {
-			_ = t.resize(ix, t.count+t.count/2) // without memory, the larger table will do
+			_ = t.resize(ix, t.count+t.count/5) // without memory, the larger table will do
 		}
 	}
 	closed := s.closed
 	s.mu.Unlock()
 
-	if closed {
+	switch {
+	case closed:
 		_ = ix.letGo() // fails only on a bad address, and there is nobody to tell
-	} else {
+	case gone:
+		ix.compact()
+	case stayed:
+		ix.move(w.ref)
+		ix.compact()
+	default:
 		ix.mem.tidy()
 	}
 }
