@@ -11,6 +11,7 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/cgroup"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/mmapdisk"
 )
@@ -18,9 +19,9 @@ import (
 // Options configure a [Store]. The zero value works.
 type Options struct {
 	// Memory bounds, in bytes, the blocks held in memory, their bookkeeping and
-	// the buffers in flight. Zero means a quarter of the cgroup's limit or,
-	// without one, of RAM. The index comes on top: at most 64 bytes and the id
-	// for each block.
+	// the buffers in flight. Zero means a quarter of the cgroup's limit (the
+	// lower of memory.max and memory.high) or, without one, of RAM. The index
+	// comes on top: at most 64 bytes and the id for each block.
 	Memory int64
 	// HeapMemory bounds the decoded values of package typed and the reservations
 	// of tasks, which lie on the Go heap. Zero means half of Memory's default.
@@ -86,8 +87,8 @@ func (o *Options) setDefaults() {
 		return
 	}
 	available, _ := memlimit.FromSystem()
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		available = min(available, limit)
+	if limit, ok := cgroup.MemoryLimit(); ok {
+		available = min(available, uint64(limit))
 	}
 	o.Memory = cmp.Or(o.Memory, int64(available/4))
 	o.HeapMemory = cmp.Or(o.HeapMemory, int64(available/8))

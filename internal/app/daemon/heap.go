@@ -9,7 +9,7 @@ import (
 	"runtime/metrics"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/blockd/blockd/internal/cgroup"
 )
 
 const (
@@ -37,8 +37,8 @@ func limitHeap(ctx context.Context, memory int64) {
 		return
 	}
 	ceiling := int64(math.MaxInt64)
-	if limit, err := memlimit.FromCgroup(); err == nil {
-		ceiling = max(int64(limit)-cmp.Or(memory, int64(limit)/4), heapLimit/2)
+	if limit, ok := cgroup.MemoryLimit(); ok {
+		ceiling = max(limit-cmp.Or(memory, limit/4), heapLimit/2)
 	}
 	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	tick := time.Tick(time.Second)
