@@ -189,7 +189,7 @@ func inParallel(n int, work func(i int)) {
 // take, so the new replicas are synced before the next try.
 func (p *put) commit() error {
 	if p.options.HasTTL {
-		p.entry.expiry = time.Now().Add(p.options.TTL + time.Millisecond - 1).UnixMilli()
+		p.entry.expiry = time.Now().Add(p.options.TTL).Add(time.Millisecond - 1).UnixMilli()
 	}
 	safe := p.options.Durable || p.entry.level == blockd.MemoryOnly
 	for revision := int64(0); ; {

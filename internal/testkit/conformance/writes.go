@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"strings"
 	"testing/iotest"
@@ -142,6 +143,10 @@ func (s suite) ifAbsent() {
 func (s suite) expiry() {
 	before := time.Now()
 	s.put("long", nil, blockd.WithTTL(time.Hour))
+	s.put("longest", nil, blockd.WithTTL(math.MaxInt64))
+	if expires := s.stat("longest").Expires; expires.Year() < before.Year()+292 {
+		s.Errorf("a block with the longest TTL expires at %v", expires)
+	}
 	s.put("short", nil, blockd.WithTTL(20*time.Millisecond))
 	if left := s.stat("long").Expires.Sub(before); left < time.Hour-time.Second || left > time.Hour+time.Minute {
 		s.Errorf("a block with a TTL of an hour expires after %v", left)
@@ -150,7 +155,7 @@ func (s suite) expiry() {
 		_, err := s.store.Stat(s.Context(), "short")
 		return errors.Is(err, blockd.ErrNotFound)
 	})
-	if got := s.ids(""); !slices.Equal(got, []string{"long"}) {
+	if got := s.ids(""); !slices.Equal(got, []string{"long", "longest"}) {
 		s.Errorf("listed %q", got)
 	}
 }
