@@ -3,10 +3,12 @@ package blockd_test
 import (
 	"fmt"
 	"math"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 func TestBlocksLeaveWithinATickOfExpiring(t *testing.T) {
@@ -36,5 +38,27 @@ func TestBlocksLeaveWithinATickOfExpiring(t *testing.T) {
 		if years := info.Expires.Year() - time.Now().Year(); years != 292 {
 			t.Errorf("the longest TTL ends after %d years", years)
 		}
+	})
+}
+
+func TestSeveralCallersRemoveEachExpiredBlockOnce(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{})
+		r.putMany("lasting/", 100, 10)
+		const n = 2000
+		for i := range n {
+			r.must(r.Put(t.Context(), fmt.Sprint("brief/", i), nil, blockd.WithTTL(time.Millisecond)))
+		}
+		time.Sleep(time.Millisecond) // The housekeeper's first tick is still to come.
+		var removed atomic.Int64
+		blocktest.InParallel(t, 4, func(int) error {
+			count, err := r.RemoveExpired(t.Context())
+			removed.Add(int64(count))
+			return err
+		})
+		if stats := r.Stats(); removed.Load() != n || stats.Expired != n || stats.Blocks != 100 {
+			t.Errorf("%d removed and %d counted, want %d; %d are left", removed.Load(), stats.Expired, n, stats.Blocks)
+		}
+		r.wantAll()
 	})
 }

@@ -1,6 +1,10 @@
 package blockd
 
-import "github.com/blockd/blockd/arena"
+import (
+	"context"
+
+	"github.com/blockd/blockd/arena"
+)
 
 // OpenWithEnv is Open with the files, sizes and pace that a test chooses.
 var OpenWithEnv = open
@@ -9,3 +13,5 @@ var OpenWithEnv = open
 var RekeyWithEnv = rekey
 
 func (s *Store) ArenaStats() arena.Stats { return s.memory.arena.Stats() }
+
+func (s *Store) RemoveExpired(ctx context.Context) (int, error) { return s.table.removeExpired(ctx) }
