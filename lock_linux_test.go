@@ -3,6 +3,7 @@
 package blockd_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -91,8 +92,8 @@ func TestASharedStoreOpensWithNoRoomForItsLockFile(t *testing.T) {
 	r.must(os.Remove(filepath.Join(r.dir, "LOCK")))
 	hogs := filepath.Join(server, "hogs")
 	err := os.Mkdir(hogs, 0o700)
-	for err == nil {
-		_, err = os.MkdirTemp(hogs, "")
+	for i := 0; err == nil; i++ {
+		err = os.Mkdir(filepath.Join(hogs, fmt.Sprint(i)), 0o700)
 	}
 	r.wantError(err, syscall.ENOSPC)
 
