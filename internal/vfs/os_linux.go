@@ -19,7 +19,7 @@ type filesystem struct {
 }
 
 func filesystemOf(stat *unix.Statfs_t) filesystem {
-	return filesystem{magic: uint32(stat.Type), block: stat.Bsize}
+	return filesystem{magic: uint32(stat.Type), block: int64(stat.Bsize)} //nolint:unconvert // its type varies with the machine
 }
 
 // local reports whether a lock on a directory is seen by all who can reach it.
