@@ -2,6 +2,7 @@
 // so they can be mapped and sent, but any call can be failed, delayed or left
 // out, the filesystem can be made small, and the process or the power can be
 // taken away at any call. No fsync reaches the device, which keeps tests quick.
+// A simulation can do without the real files.
 package faultfs
 
 import (
@@ -78,6 +79,7 @@ type FS struct {
 	counts   map[Op]int
 	capacity int64
 	volatile bool
+	inMemory bool
 	dirs     map[string]*shadowDir
 }
 
@@ -143,7 +145,11 @@ func (f *FS) CutPower() error {
 	f.halted = false
 	share := []float64{0, 0.1, 0.5, 0.9, 0.99}[f.random.IntN(5)]
 	for _, path := range sortedKeys(f.dirs) {
-		if err := f.dirs[path].cut(path, luck{f.random, share}); err != nil {
+		stale := f.dirs[path].cut(luck{f.random, share})
+		if f.inMemory {
+			continue
+		}
+		if err := f.dirs[path].restore(path, stale); err != nil {
 			return err
 		}
 	}
@@ -214,6 +220,10 @@ func (f *FS) OpenDir(path string, readOnly bool) (vfs.Dir, error) {
 			f.dirs[path] = newShadowDir()
 		}
 		d.shadow = f.dirs[path]
+		if f.inMemory {
+			d.Dir = memoryDir{path, d.shadow}
+			return nil
+		}
 		d.Dir, err = vfs.OpenDir(path, readOnly)
 		return err
 	}, nil)

@@ -2,6 +2,7 @@ package faultfs
 
 import (
 	"bytes"
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -30,6 +31,9 @@ type shadowFile struct {
 	sizes  []int
 	// forgetful means that current has bytes which no sync will write.
 	forgetful bool
+	// mapped means that a view shares the array of current. Those in outgrown once did.
+	mapped   bool
+	outgrown [][]byte
 }
 
 // sectors are whole ones, as they were just after a write.
@@ -42,7 +46,28 @@ func resized(b []byte, size int) []byte {
 	return append(b[:min(len(b), size)], make([]byte, max(size-len(b), 0))...)
 }
 
+// reserve makes current's array hold size bytes. It never starts a page, so the kernel
+// refuses all questions about a view, and its answers cannot vary.
+func (s *shadowFile) reserve(size int) {
+	if size <= cap(s.current) {
+		return
+	}
+	if s.mapped {
+		s.outgrown, s.mapped = append(s.outgrown, s.current[:cap(s.current)]), false
+	}
+	const skew = 8
+	s.current = append(make([]byte, skew, skew+max(size, 2*cap(s.current)))[skew:], s.current...)
+}
+
+// view returns bytes that follow later writes, as those of a mapping do.
+func (s *shadowFile) view(size int) []byte {
+	s.reserve(size)
+	s.mapped = true
+	return s.current[:size:size]
+}
+
 func (s *shadowFile) resize(size int) {
+	s.reserve(size)
 	s.current = resized(s.current, size)
 	s.sizes = append(s.sizes, size)
 }
@@ -53,6 +78,9 @@ func (s *shadowFile) write(off int, data []byte) {
 		s.resize(end)
 	}
 	copy(s.current[off:], data)
+	for _, view := range s.outgrown {
+		copy(view[min(off, len(view)):], data)
+	}
 	off, end = off&^(sectorSize-1), min((end+sectorSize-1)&^(sectorSize-1), len(s.current))
 	s.writes = append(s.writes, sectors{off, bytes.Clone(s.current[off:end])})
 }
@@ -97,6 +125,7 @@ func (s *shadowFile) cut(l luck) bool {
 	}
 	s.settleSize(l)
 	s.settle(l)
+	s.reserve(len(s.durable))
 	s.current, s.forgetful = append(s.current[:0], s.durable...), false
 	return true
 }
@@ -105,6 +134,7 @@ func (s *shadowFile) cut(l luck) bool {
 type shadowDir struct {
 	current, durable map[string]*shadowFile
 	moves            []move // since the last sync
+	removed          bool
 }
 
 // A move takes a file from one name to another. Without the first name it is a
@@ -147,25 +177,33 @@ func (d *shadowDir) settle(l luck) {
 	d.moves = nil
 }
 
-// cut makes the real directory what the device holds.
-func (d *shadowDir) cut(path string, l luck) error {
+// cut loses the cache, and returns the names that have changed by that.
+func (d *shadowDir) cut(l luck) (stale []string) {
 	d.settle(l)
 	for name := range d.current {
 		if d.durable[name] == nil {
-			if err := os.Remove(filepath.Join(path, name)); err != nil {
-				return err
-			}
+			stale = append(stale, name)
 		}
 	}
 	for _, name := range sortedKeys(d.durable) {
 		if s := d.durable[name]; s.cut(l) || d.current[name] != s {
-			if err := os.WriteFile(filepath.Join(path, name), s.durable, 0o600); err != nil {
-				return err
-			}
+			stale = append(stale, name)
 		}
 	}
 	d.current = maps.Clone(d.durable)
-	return nil
+	return stale
+}
+
+// restore makes some names in the real directory what they are in the shadow.
+func (d *shadowDir) restore(path string, names []string) (err error) {
+	for _, name := range names {
+		if s := d.current[name]; s != nil {
+			err = errors.Join(err, os.WriteFile(filepath.Join(path, name), s.current, 0o600))
+		} else {
+			err = errors.Join(err, os.Remove(filepath.Join(path, name)))
+		}
+	}
+	return err
 }
 
 func sortedKeys[V *shadowFile | *shadowDir](m map[string]V) []string {
