@@ -29,10 +29,14 @@ type Damage struct {
 // Check verifies every block of a store that is not open, and changes nothing.
 // Damage is reported, and is no error.
 func Check(ctx context.Context, dir string, options Options) (CheckReport, error) {
+	return check(ctx, dir, options, vfs.Env{})
+}
+
+func check(ctx context.Context, dir string, options Options, env vfs.Env) (CheckReport, error) {
 	report := CheckReport{Damage: []Damage{}}
 	err := options.check(dir)
 	if err == nil {
-		err = mmapdisk.Check(ctx, options.dirs(dir), options.forDisk(nil, vfs.Env{}), func(meta mmapdisk.Meta, size int64) {
+		err = mmapdisk.Check(ctx, options.dirs(dir), options.forDisk(nil, env), func(meta mmapdisk.Meta, size int64) {
 			if backend.IsData(meta.ID) {
 				report.Blocks++
 				report.Bytes += size

@@ -1,0 +1,300 @@
+package crashsim
+
+import (
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing/synctest"
+	"time"
+
+	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/vfs"
+)
+
+// slowestCall is how long a healthy file call may take.
+const slowestCall = 2 * time.Millisecond
+
+// A directory is what the simulation knows of one of the store's, in this life.
+type directory struct {
+	path string
+	// sick means that it has failed or hung, so the store may have set it aside.
+	sick bool
+	// absent means that Open had to do without it.
+	absent bool
+	// unsyncable means that its sync has failed, which only Open tries again.
+	unsyncable bool
+	hang       *hang
+}
+
+func (dir *directory) isAbsent() bool  { return dir.absent }
+func (dir *directory) mayBeAway() bool { return dir.sick || dir.absent }
+
+// A file is one that a record has been seen in, or that has been harmed.
+type file struct {
+	path    string
+	dir     *directory
+	removed moment // by another program
+	fault   *fault // set when the store first runs into the harm, in each life
+}
+
+func (f *file) String() string { return f.path }
+
+// disks stand between the store and its files.
+type disks struct {
+	sim   *simulation
+	fs    *faultfs.FS
+	dirs  []*directory
+	files map[string]*file
+	omit  faultfs.Op
+
+	// These outlast a life.
+	refusing   *file
+	removedDir string
+	syncFailed bool // since the last recovery
+
+	mayFail   bool
+	dead      bool
+	fuse      int     // calls left to live, if positive
+	trouble   trouble // which starts when untilThen has run out
+	untilThen int
+	failing   spell
+	lastFault time.Time
+	harmed    bool // a file has been removed or a directory is sick, so it matters where records go
+	overLimit bool // as a power cut can leave the files, by bringing back removed ones
+}
+
+func newDisks(sim *simulation, omit faultfs.Op) *disks {
+	d := &disks{sim: sim, omit: omit, fs: faultfs.NewInMemory(rand.Uint64()), files: map[string]*file{}}
+	for _, path := range sim.settings.dirs {
+		d.dirs = append(d.dirs, &directory{path: path})
+	}
+	d.fs.SetHook(d.meddle)
+	return d
+}
+
+func (d *disks) env() vfs.Env {
+	s := d.sim.settings
+	return vfs.Env{OpenDir: d.fs.OpenDir, SegmentSize: segmentSize, MaxFiles: s.maxFiles, MaxMappings: s.maxMappings}
+}
+
+// dirOf returns the directory of a file, or the one with that path.
+func (d *disks) dirOf(path string) *directory { return d.dirs[path[1]-'a'] }
+
+func (d *disks) file(path string) *file {
+	if d.files[path] == nil {
+		d.files[path] = &file{path: path, dir: d.dirOf(path)}
+	}
+	return d.files[path]
+}
+
+func (d *disks) anyAway() bool {
+	return len(d.dirs) > 1 && slices.ContainsFunc(d.dirs, (*directory).mayBeAway)
+}
+
+func (d *disks) startLife() {
+	d.overLimit = d.used() > d.sim.settings.options.Disk
+	d.sim.note("", "the files take %d bytes, and the settings are %v", d.used(), d.sim.settings)
+}
+
+// arm decides when this life ends, and what trouble comes before that.
+func (d *disks) arm(beforeOpen bool) {
+	d.fuse = 1 + rand.N(16<<rand.N(5))
+	d.trouble = oneOf(troubles...)
+	if beforeOpen {
+		d.trouble = oneOf(nil, failCalls)
+		if d.sim.settings.options.ForgetAbsentDirs { // It would forget one that fails.
+			d.trouble = nil
+		}
+	} else {
+		d.syncFailed = d.syncFailed && slices.ContainsFunc(d.dirs, (*directory).isAbsent)
+	}
+	if d.mayFail = d.trouble != nil; d.trouble != nil {
+		d.untilThen = rand.N(d.fuse)
+		d.fuse += rand.N(128) // time to get over it
+	}
+}
+
+// opened notes the directories that Open had to do without.
+func (d *disks) opened(c *call) {
+	if d.sim.settings.options.ForgetAbsentDirs && !d.dead {
+		d.removedDir = ""
+	}
+	for _, stats := range d.sim.store.Stats().Dirs {
+		dir := d.dirOf(stats.Path)
+		dir.absent = stats.Error != "" && dir.path != d.removedDir
+		if dir.absent && !d.dead && !d.faultDuring(c) {
+			d.sim.fail("", "Open left out %s for no reason: %s", dir.path, stats.Error)
+		}
+	}
+}
+
+// endLife ends the process, if it still lives, and perhaps cuts the power.
+func (d *disks) endLife() outage {
+	d.die()
+	d.fs.Halt()
+	time.Sleep(2 * slowestCall)
+	synctest.Wait()
+	if open, _ := d.fs.OpenFiles(); open > 0 {
+		d.sim.fail("", "%d files are still open", open)
+	}
+	d.fs.Restart()
+
+	d.dead, d.fuse, d.trouble, d.failing, d.lastFault = false, 0, nil, spell{}, time.Time{}
+	d.harmed = false
+	for _, dir := range d.dirs {
+		*dir = directory{path: dir.path}
+	}
+	if d.refusing != nil {
+		d.refusing.fault = nil
+		d.refusing = oneOf(d.refusing, nil)
+	}
+	switch {
+	case !oneIn(3):
+		if err := d.fs.CutPower(); err != nil {
+			d.sim.fail("", "cannot cut the power: %v", err)
+		}
+		return powerCut
+	case d.syncFailed:
+		return killAfterFailedSync
+	}
+	return kill
+}
+
+func (d *disks) die() {
+	d.dead = true
+	for _, dir := range d.dirs {
+		d.thaw(dir)
+	}
+}
+
+// changes reports whether a call is one that a frozen filesystem holds up.
+func changes(op faultfs.Op) bool {
+	switch op {
+	case faultfs.Create, faultfs.Remove, faultfs.Rename, faultfs.Write, faultfs.Allocate, faultfs.Truncate, faultfs.Sync, faultfs.SyncDir:
+		return true
+	}
+	return false
+}
+
+// meddle is the [faultfs.Hook].
+func (d *disks) meddle(call faultfs.Call, do func() error) error {
+	if d.dead {
+		return faultfs.ErrHalted
+	}
+	d.sim.trace(string(call.Op), call.Path)
+	dawdle()
+	if d.harmed {
+		d.locate()
+	}
+	// Calls that only read seldom count, because dying in one is like dying in the next write.
+	if changes(call.Op) || oneIn(16) {
+		d.countDown()
+	}
+	d.awaitThaw(call)
+	if d.dead {
+		return faultfs.ErrHalted
+	}
+	if err := d.inject(call); err != nil {
+		return err
+	}
+	if call.Op == d.omit && filepath.Ext(call.Path) != ".new" { // Without its small files, no store would open.
+		return nil
+	}
+
+	err := do()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = d.explainMissing(call, err)
+	}
+	if call.Op == faultfs.Allocate || call.Op == faultfs.Write || call.Op == faultfs.Truncate {
+		d.sim.checkDisk()
+		d.sim.checkArena()
+	}
+	dawdle()
+	return err
+}
+
+// dawdle now and then lets other goroutines overtake a call.
+func dawdle() {
+	if oneIn(8) {
+		time.Sleep(rand.N(slowestCall / 2))
+	}
+}
+
+func (d *disks) countDown() {
+	if trouble := d.trouble; trouble != nil {
+		if d.untilThen--; d.untilThen < 0 {
+			d.trouble = nil
+			d.locate()
+			trouble(d)
+		}
+	}
+	if d.fuse--; d.fuse == 0 {
+		d.sim.note("", "the process dies")
+		d.die()
+	}
+}
+
+// inject returns the error, if any, with which a call is to fail.
+func (d *disks) inject(call faultfs.Call) error {
+	if f := d.refusing; f != nil && f.path == call.Path && changes(call.Op) && call.Op != faultfs.Sync {
+		if call.Op == faultfs.Remove { // This teaches the store nothing about writes.
+			return d.newFault(call, syscall.EPERM)
+		}
+		return d.meet(f, call, syscall.EPERM)
+	}
+	if !d.failing.strikes(d.dirOf(call.Path)) {
+		return nil
+	}
+	d.syncFailed = d.syncFailed || call.Op == faultfs.Sync
+	if call.Op == faultfs.SyncDir {
+		d.dirOf(call.Path).unsyncable = true
+	}
+	if d.sim.store == nil { // Open gets by without room, on lesser promises.
+		return d.newFault(call, syscall.EIO)
+	}
+	return d.newFault(call, oneOf(syscall.EIO, syscall.ENOSPC))
+}
+
+// explainMissing makes a fault of a file's absence, if that is the simulation's doing.
+func (d *disks) explainMissing(call faultfs.Call, err error) error {
+	for _, path := range []string{call.Path, filepath.Dir(call.Path)} {
+		if f := d.files[path]; f != nil && f.removed != 0 && (path == call.Path || path == d.removedDir) {
+			return d.meet(f, call, err)
+		}
+	}
+	return err
+}
+
+// locate notes the files that the records are in.
+func (d *disks) locate() {
+	for _, f := range d.sim.fates {
+		if d.sim.store == nil {
+			return
+		}
+		d.locateOne(f)
+	}
+}
+
+func (d *disks) locateOne(f *fate) {
+	version, dir, name := d.sim.probe.Record(d.sim.store, f.id)
+	if name == "" {
+		return
+	}
+	for _, e := range f.after[powerCut] {
+		known := slices.ContainsFunc(e.homes, func(home *file) bool { return strings.HasSuffix(home.path, name) })
+		if e.result.Version == version && !known {
+			e.homes = append(e.homes, d.file(filepath.Join(dir, name)))
+		}
+	}
+}
+
+func (d *disks) used() (bytes int64) {
+	for _, dir := range d.dirs {
+		bytes += d.fs.Used(dir.path)
+	}
+	return bytes
+}

@@ -1,0 +1,136 @@
+package crashsim
+
+import (
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/blockd/blockd/internal/testkit/faultfs"
+)
+
+// A trouble is what befalls the disks, at most once in a life.
+type trouble func(*disks)
+
+// troubles lists each as often as it should be drawn. Nil is none.
+var troubles = []trouble{nil, nil, nil, nil, failCalls, failCalls}
+
+func (d *disks) announce(trouble, where string) {
+	d.harmed = d.harmed || len(d.dirs) > 1
+	d.sim.counts[trouble]++
+	d.sim.note("", "%s: %s", trouble, where)
+}
+
+// A spell is a while in which calls fail.
+type spell struct {
+	dir   *directory // or nil for all
+	rate  float64
+	calls int // that it has yet to last
+}
+
+func (s *spell) strikes(dir *directory) bool {
+	if s.calls == 0 || s.dir != nil && s.dir != dir {
+		return false
+	}
+	s.calls--
+	return rand.Float64() < s.rate
+}
+
+func failCalls(d *disks) {
+	d.failing = spell{dir: oneOf(nil, oneOf(d.dirs...)), rate: oneOf(0.02, 0.1, 0.1, 1), calls: 1 + rand.N(8<<rand.N(6))}
+	d.announce("calls fail", "for a while")
+}
+
+// drawSegment returns a segment's file, or nil. The newest are likeliest, being written to.
+func (d *disks) drawSegment() *file {
+	paths := slices.DeleteFunc(d.fs.Files(oneOf(d.dirs...).path), func(path string) bool { return filepath.Ext(path) != ".seg" })
+	if len(paths) == 0 {
+		return nil
+	}
+	return d.file(oneOf(paths[oneOf(0, max(0, len(paths)-4)):]...))
+}
+
+// refuseWrites makes a file immutable, as chattr +i does.
+func refuseWrites(d *disks) {
+	if f := d.drawSegment(); f != nil && d.refusing == nil {
+		d.refusing = f
+		d.announce("a file refuses writes", f.path)
+	}
+}
+
+func removeFile(d *disks) {
+	// With a directory away, the file might have the only record of deletes in that one.
+	if f := d.drawSegment(); f != nil && f != d.refusing && d.removedDir == "" {
+		d.fs.RemoveAll(f.path)
+		d.markRemoved(f)
+		d.announce("a file is removed", f.path)
+	}
+}
+
+func removeDirectory(d *disks) {
+	if len(d.dirs) == 1 || d.removedDir != "" || d.refusing != nil {
+		return
+	}
+	dir := oneOf(d.dirs...)
+	d.removedDir, dir.sick = dir.path, true
+	d.fs.RemoveAll(dir.path)
+	d.file(dir.path)
+	for _, f := range d.files {
+		if f.dir == dir {
+			d.markRemoved(f)
+		}
+	}
+	d.announce("a directory is removed", dir.path)
+}
+
+func (d *disks) markRemoved(f *file) {
+	f.removed, f.fault = d.sim.now(), nil
+	d.harmed = true
+	d.sim.verdicts.harm = d.sim.now()
+}
+
+// A hang holds up the calls in a directory.
+type hang struct {
+	frozen bool      // Only changes hang, as under fsfreeze.
+	met    time.Time // when it caught its first call
+	thawed chan struct{}
+}
+
+// longestHang is well over the time after which a directory is set aside.
+const longestHang = 60 * time.Second
+
+func hangDirectory(d *disks) {
+	dir, h := oneOf(d.dirs...), &hang{frozen: oneIn(2), thawed: make(chan struct{})}
+	dir.hang, dir.sick = h, true
+	time.AfterFunc(rand.N(longestHang), func() {
+		if dir.hang == h {
+			d.thaw(dir)
+		}
+	})
+	if h.frozen {
+		d.announce("a directory is frozen", dir.path)
+	} else {
+		d.announce("a directory hangs", dir.path)
+	}
+}
+
+func (d *disks) awaitThaw(call faultfs.Call) {
+	h := d.dirOf(call.Path).hang
+	if h == nil || h.frozen && !changes(call.Op) {
+		return
+	}
+	if h.met.IsZero() {
+		h.met = time.Now()
+	}
+	d.sim.verdicts.harm = d.sim.now()
+	<-h.thawed
+}
+
+func (d *disks) thaw(dir *directory) {
+	if h := dir.hang; h != nil {
+		dir.hang = nil
+		close(h.thawed)
+		d.sim.verdicts.harm = d.sim.now()
+		d.sim.note("", "%s answers again", dir.path)
+	}
+}

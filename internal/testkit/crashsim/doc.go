@@ -1,0 +1,30 @@
+// Package crashsim takes a store through crashes and sick disks, and checks its promises
+// against a model.
+//
+// A seed is one store, with one to three directories, and all of its lives. In each life
+// a few actors make random calls, the disks may give one kind of trouble, and then the
+// store is closed or its process dies in the middle of a file call. After that the power
+// may fail too. Time is synctest's, the files are in memory, and each seed is a process
+// built by package replay, so it does the same on every run.
+//
+// # Parts
+//
+//	simulation  the lives of one store, and the trace of all that happened
+//	settings    the options of the store, and of each life
+//	disks       delays, fails and hangs file calls, removes files and kills the process
+//	actor       makes calls on ids of its own
+//	fate        says what an id may hold: now, and after each kind of outage
+//	excuses     says which errors a call may return
+//	verdicts    says what a Sync may answer, and what its answer promises
+//	bounds      checks memory and disk, and knows when either was short
+//
+// Only one goroutine runs at a time, and it gives way only where it might block. So the
+// parts share their state without locks.
+//
+// # Running it
+//
+//	go test ./internal/testkit/crashsim -run NoPromise -timeout 0 -crashes 200000
+//	go test ./internal/testkit/crashsim -run NoPromise -crashes 1 -seed 17 -events -v
+//
+// The second prints every call and file call of one seed.
+package crashsim

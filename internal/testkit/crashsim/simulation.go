@@ -1,0 +1,212 @@
+package crashsim
+
+import (
+	"context"
+	"fmt"
+	"hash/maphash"
+	"io"
+	"math/rand/v2"
+	"runtime"
+	"strings"
+	"sync"
+	"testing/synctest"
+	"time"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/vfs"
+)
+
+// CrashesPerSeed is how often one store's process dies.
+const CrashesPerSeed = 40
+
+// A Probe reaches what the store does not export.
+type Probe struct {
+	Open  func(dir string, options blockd.Options, env vfs.Env) (*blockd.Store, error)
+	Check func(ctx context.Context, dir string, options blockd.Options, env vfs.Env) (blockd.CheckReport, error)
+	// Record returns an id's version and the file that has its record, if one does.
+	Record func(store *blockd.Store, id string) (version uint64, dir, name string)
+	// Arena returns the bytes that the store's arena has handed out, and those that are resident.
+	Arena func(store *blockd.Store) (allocated, resident int64)
+}
+
+// An Outcome is what became of a seed.
+type Outcome struct {
+	// Digest is a hash of every call, file call and result, with their times.
+	Digest uint64
+	// Counts says how often each thing of note happened.
+	Counts map[string]int
+	// Failure describes the first broken promise, if there was one.
+	Failure string
+}
+
+// Run simulates one store. It must be called in a bubble of a program from package replay.
+// All events are written to events, unless that is nil. File calls of the kind omit, if it
+// is not empty, only pretend to succeed.
+func Run(probe Probe, events io.Writer, omit faultfs.Op) Outcome {
+	s := &simulation{probe: probe, events: events, counts: map[string]int{}}
+	s.settings, s.supply = drawSettings(), newSupply()
+	s.disks = newDisks(s, omit)
+	for n := range 1 + rand.N(3) {
+		s.actors = append(s.actors, newActor(s, n))
+	}
+	for lives := 1; s.counts["crashes"] < CrashesPerSeed && s.failure == ""; lives++ {
+		s.live()
+		if lives%8 == 0 {
+			synctest.Wait()
+			runtime.GC()
+		}
+	}
+	if s.failure == "" {
+		s.finish()
+	}
+	return Outcome{s.digest.Sum64(), s.counts, s.failure}
+}
+
+type simulation struct {
+	probe    Probe
+	settings settings
+	supply   supply
+	disks    *disks
+	actors   []*actor
+	fates    []*fate // of all actors
+
+	// These start afresh with each life.
+	store    *blockd.Store // nil unless it is open
+	verdicts verdicts
+	memory   memoryBound
+
+	diskShort, memoryShort shortage
+
+	clock   moment
+	digest  maphash.Hash
+	diary   []entry
+	events  io.Writer
+	counts  map[string]int
+	failure string
+}
+
+// A moment orders events, many of which happen at one time. Zero is before them all.
+type moment int64
+
+func (s *simulation) now() moment {
+	s.clock++
+	return s.clock
+}
+
+// An entry is a line of the diary.
+type entry struct {
+	id   string // of the block concerned, if it is about one
+	at   time.Time
+	text string
+}
+
+const timeLayout = "15:04:05.000000"
+
+// trace notes an event that the diary can do without.
+func (s *simulation) trace(words ...string) {
+	now := time.Now()
+	maphash.WriteComparable(&s.digest, now.UnixNano())
+	for _, word := range words {
+		s.digest.WriteString(word)
+	}
+	if s.events != nil {
+		// Package fmt may take a mutex, and thereby change who runs next.
+		_, _ = io.WriteString(s.events, now.UTC().Format(timeLayout)+" "+strings.Join(words, " ")+"\n")
+	}
+}
+
+func (s *simulation) note(id, format string, args ...any) {
+	text := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; ")
+	s.trace(text)
+	s.diary = append(s.diary, entry{id, time.Now(), text})
+}
+
+// fail ends the simulation, with what the diary has to say about an id or else about all.
+func (s *simulation) fail(id, format string, args ...any) {
+	if s.failure != "" {
+		return
+	}
+	var lines []string
+	for _, e := range s.diary {
+		if e.id == "" || id == "" || strings.HasPrefix(id, e.id) {
+			lines = append(lines, e.at.UTC().Format(timeLayout)+" "+e.text)
+		}
+	}
+	problem := fmt.Sprintf(format, args...)
+	s.trace("BROKEN:", problem)
+	s.failure = fmt.Sprintf("%s\nwith %v, after\n%s", problem, s.settings, strings.Join(lines[max(0, len(lines)-30):], "\n"))
+}
+
+// over reports whether the actors should stop.
+func (s *simulation) over() bool { return s.disks.dead || s.failure != "" }
+
+// live runs the store from Open to its end.
+func (s *simulation) live() {
+	s.settings.drawForLife(s.disks.removedDir != "")
+	early := rand.N(6) == 0 // the trouble starts before Open
+	if early {
+		s.disks.arm(true)
+	}
+	if s.open() {
+		if !early {
+			s.disks.arm(false)
+		}
+		var actors sync.WaitGroup
+		for _, a := range s.actors {
+			actors.Go(a.act)
+		}
+		actors.Wait()
+		s.close()
+	}
+	if s.disks.dead {
+		s.counts["crashes"]++
+	}
+	outage := s.disks.endLife()
+	s.note("", "%v", outage)
+	for _, f := range s.fates {
+		f.suffer(outage)
+	}
+}
+
+// open opens the store, and checks what it has found.
+func (s *simulation) open() bool {
+	options := s.settings.options
+	s.verdicts, s.memory = verdicts{last: s.now()}, memoryBound{limit: options.Memory, allowed: options.Memory}
+	s.disks.startLife()
+	c := s.begin("", "open")
+	store, err := s.probe.Open(s.settings.dirs[0], options, s.disks.env())
+	if s.judge(c, err); err != nil {
+		return false
+	}
+	s.store = store
+	s.disks.opened(c)
+	for _, a := range s.actors {
+		a.recover()
+	}
+	return true
+}
+
+func (s *simulation) close() {
+	store := s.store
+	s.disks.locate()
+	c := s.begin("", "close")
+	s.verdict(c, func() error {
+		s.store = nil
+		return store.Close()
+	})
+}
+
+// finish checks what the last crash left, and that no damage remains of any.
+func (s *simulation) finish() {
+	s.disks.refusing = nil
+	s.settings.options.ForgetAbsentDirs = s.disks.removedDir != ""
+	if !s.open() {
+		return
+	}
+	s.close()
+	report, err := s.probe.Check(context.Background(), s.settings.dirs[0], s.settings.options, s.disks.env())
+	if err != nil || len(report.Damage) > 0 {
+		s.fail("", "after a clean close, Check reports %+v and the error %v", report.Damage, err)
+	}
+}
