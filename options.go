@@ -49,7 +49,8 @@ type Options struct {
 	SyncEvery time.Duration
 	// VerifyAlways gives every read the [Verify] option.
 	VerifyAlways bool
-	// Logger is told of damage and of failures in the background. Nil discards.
+	// Logger is told of damage and of failures in the background. It is called from
+	// a goroutine of its own, so it may be slow or use the store. Nil discards.
 	Logger *slog.Logger
 }
 

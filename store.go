@@ -58,6 +58,7 @@ func open(dir string, options Options, env vfs.Env) (*Store, error) {
 	if err := s.recover(); err != nil {
 		return nil, fmt.Errorf("open store: %w", errors.Join(err, s.release()))
 	}
+	throttle.Flush(s.log)
 	s.disk.Maintain(diskOwner{s.table})
 	s.start("spill", s.spiller.keepSpilling)
 	s.start("reload", s.reader.keepReloading)
@@ -74,7 +75,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 		return nil, err
 	}
 	options.setDefaults()
-	s := &Store{options: options, log: throttle.Logger(options.Logger), resizing: wake.NewTurn(lockorder.Resize)}
+	s := &Store{options: options, log: throttle.Deferred(options.Logger), resizing: wake.NewTurn(lockorder.Resize)}
 	shared := backend.Of(s)
 	found, err := load(options.dirs(dir), options.forDisk(s.log, env), &shared.Replicas)
 	if err != nil {

@@ -39,7 +39,9 @@ func (s *Store) keepHouse(tick time.Duration) {
 		if s.table.expiryDue(time.Now()) {
 			_, expiryErr = s.table.removeExpired(s.gate.ctx)
 		}
-		err := errors.Join(expiryErr, s.absentees.recordDeletes(s.gate.ctx))
+		deletesErr := s.absentees.recordDeletes(s.gate.ctx)
+		tombstonesErr := s.absentees.dropSpentTombstones(s.gate.ctx)
+		err := errors.Join(expiryErr, deletesErr, tombstonesErr)
 		if err != nil && !s.gate.closed.Load() {
 			s.log.Warn("cannot record deletes", "error", err)
 		}

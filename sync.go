@@ -36,11 +36,18 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 	ctx, cancel := s.gate.untilClose(ctx)
 	defer cancel()
 
-	if err := s.save(ctx); err != nil || writes.Empty() {
-		return err
-	}
-	if err := s.inspect(ctx, writes.First); err != nil {
-		return err
+	// A block that loses its record, and is still in memory, becomes unsaved again.
+	for again := true; again; {
+		before := s.table.unsavedAgain.Load()
+		if err := s.save(ctx); err != nil {
+			return err
+		}
+		if !writes.Empty() {
+			if err := s.disk.Inspect(ctx, writes.First); err != nil {
+				return err
+			}
+		}
+		again = s.table.unsavedAgain.Load() != before
 	}
 	return s.table.losses.Judge(writes)
 }
@@ -56,9 +63,6 @@ func (s *Store) save(ctx context.Context) error {
 	}
 	return syncErr
 }
-
-// inspect looks for losses that nobody has noticed yet, among the versions from first on.
-func (s *Store) inspect(_ context.Context, _ uint64) error { return nil }
 
 func (s *Store) keepSyncing() {
 	s.every(s.options.SyncEvery, func() {

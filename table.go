@@ -33,6 +33,7 @@ type table struct {
 	puts, deleted atomic.Int64 // by callers, and not by the store itself
 	removals      [causes]atomic.Int64
 	losses        verdict.Log
+	unsavedAgain  atomic.Int64 // counts the blocks in memory that have lost their records
 }
 
 func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,
@@ -239,6 +240,7 @@ func (t *table) loseRecord(ctx context.Context, id string, isDamaged func(entry)
 	}
 	if e.saved() {
 		t.memory.unsaved.add(e.copy(), nil)
+		t.unsavedAgain.Add(1)
 	}
 	t.dropRecord(l, e)
 	return nil

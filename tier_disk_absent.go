@@ -138,8 +138,7 @@ func (a *absentees) giveUp(ctx context.Context) error {
 	return a.clearTombstones(ctx)
 }
 
-// replay applies the tombstones while the store opens, and drops them if every
-// directory is back.
+// replay applies the tombstones while the store opens.
 func (a *absentees) replay(ctx context.Context, severalDirs bool) error {
 	for _, kind := range []string{deletedID, deletedPrefix} {
 		for id, e := range a.table.scan(kind, "") {
@@ -150,6 +149,15 @@ func (a *absentees) replay(ctx context.Context, severalDirs bool) error {
 		}
 	}
 	a.deletes.enabled = severalDirs || a.disk.Absent()
+	return a.dropSpentTombstones(ctx)
+}
+
+// dropSpentTombstones drops the tombstones if every directory is back.
+func (a *absentees) dropSpentTombstones(ctx context.Context) error {
+	if err := a.turn.Take(ctx); err != nil {
+		return err
+	}
+	defer a.turn.Give()
 	if a.tombstones == 0 || a.disk.Absent() {
 		return nil
 	}

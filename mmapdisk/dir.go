@@ -2,6 +2,8 @@ package mmapdisk
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -9,38 +11,75 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A dir is one of a disk's directories.
 type dir struct {
-	fs   vfs.Dir
+	fs   *watched.Dir
 	path string
 	id   string // as the members list it
 
-	appendTurn wake.Turn
-	syncs      flusher
-	syncErr    error // never cleared; guarded by the lead in syncs
-	// aside means set aside until the next Open. The directory's records may still
-	// be readable, but nothing is written there, not even a mark.
+	readSlots, writeSlots wake.Turn // for calls on its segments
+	appendTurn            wake.Turn
+	syncs                 flusher
+	syncErr               error // never cleared; guarded by the lead in syncs
+	// unsyncedDeletes is the count of syncs.noted when a delete last came to depend on
+	// the directory's own sync.
+	unsyncedDeletes atomic.Uint64
+	// aside says, without a lock, that standing is not inUse. The directory's records
+	// may still be readable, but nothing is written there, not even a mark.
 	aside atomic.Bool
 
 	// Guarded by ledger.mu.
+	standing  standing
 	active    *segment
 	spares    []*segment
 	allocated int64
 	health    health
+	// spentLists are the lists of the dead whose segments have been unlinked.
+	spentLists []string
 }
 
-// newDir returns a directory that has yet to be opened.
-func newDir(path string) *dir {
-	return &dir{path: path, appendTurn: wake.NewTurn(lockorder.Append)}
+// A standing says whether a directory is written to.
+type standing uint8
+
+const (
+	inUse standing = iota
+	// A hung directory is set aside until it answers. Its space stays counted, and the
+	// work on its segments stays queued.
+	hung
+	// A failed directory is set aside until the next Open.
+	failed
+	// A forgotten directory is no member any more.
+	forgotten
+)
+
+// newDir returns one of so many directories.
+func (l *ledger) newDir(path string, raw vfs.Dir, of int) *dir {
+	return &dir{
+		fs: watched.NewDir(raw, of > 1), path: path,
+		readSlots: l.files.newSlots(of), writeSlots: l.files.newSlots(of), appendTurn: wake.NewTurn(lockorder.Append),
+	}
 }
 
 func (dir *dir) isAside() bool { return dir.aside.Load() }
 
+// noteDeletes is syncs.note for a change that stands in for marks which were not synced.
+func (dir *dir) noteDeletes() {
+	dir.syncs.note()
+	dir.unsyncedDeletes.Store(dir.syncs.noted.Load())
+}
+
+// lacks reports whether a file is known to be missing.
+func (dir *dir) lacks(ctx context.Context, name string) bool {
+	_, err := dir.fs.Size(ctx, name)
+	return errors.Is(err, errMissing)
+}
+
 // present tells a lost file from a lost directory.
-func (dir *dir) present() bool {
-	_, err := dir.fs.Size(identityFile)
+func (dir *dir) present(ctx context.Context) bool {
+	_, err := dir.fs.Size(ctx, identityFile)
 	return err == nil
 }
 

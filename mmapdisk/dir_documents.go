@@ -2,6 +2,7 @@ package mmapdisk
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -9,7 +10,7 @@ import (
 	"math"
 	"path/filepath"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // These small files lie beside the segments and the keyFiles. No block depends on them.
@@ -21,7 +22,7 @@ const (
 
 var errBadDocument = errors.New("the file is damaged")
 
-// A manifest gives the size of each segment after a clean close, so that Open
+// A manifest gives the size of each sealed segment after a clean close, so that Open
 // can tell a file that was lost from one that was never finished.
 type manifest map[string]int64
 
@@ -31,7 +32,7 @@ type epoch string
 
 // A document is a line with the format version and a checksum, and a line of JSON.
 type document interface {
-	identity | manifest | epoch | wrappedKey
+	identity | manifest | epoch | wrappedKey | deadList
 }
 
 func encodeDocument[T document](v *T) []byte {
@@ -64,13 +65,13 @@ func missingOrDamaged(err error) bool {
 	return errors.Is(err, errMissing) || errors.Is(err, errBadDocument)
 }
 
-func readDocument[T document](dir *dir, name string, v *T) error {
-	f, err := dir.fs.Open(name)
+func readDocument[T document](ctx context.Context, dir *dir, name string, v *T) error {
+	f, err := dir.fs.Open(ctx, name)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	b, err := io.ReadAll(io.NewSectionReader(f, 0, math.MaxInt32))
+	b, err := io.ReadAll(io.NewSectionReader(f.Reader(ctx), 0, math.MaxInt32))
 	if err != nil {
 		return err
 	}
@@ -81,30 +82,30 @@ func readDocument[T document](dir *dir, name string, v *T) error {
 }
 
 // writeDocument replaces a file atomically. The caller syncs the directory.
-func writeDocument[T document](dir *dir, name string, v *T) error {
-	f, err := dir.fs.Create(name + ".new")
+func writeDocument[T document](ctx context.Context, dir *dir, name string, v *T) error {
+	f, err := dir.fs.Create(ctx, name+".new")
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if err := overwrite(f, encodeDocument(v)); err != nil {
-		return errors.Join(err, dir.fs.Remove(name+".new"))
+	if err := overwrite(ctx, f, encodeDocument(v)); err != nil {
+		return errors.Join(err, dir.fs.Remove(ctx, name+".new"))
 	}
-	return dir.fs.Rename(name+".new", name)
+	return dir.fs.Rename(ctx, name+".new", name)
 }
 
 // overwrite writes b at the start of a file, and syncs it.
-func overwrite(f vfs.File, b []byte) error {
-	if err := f.WriteAt(0, b); err != nil {
+func overwrite(ctx context.Context, f *watched.File, b []byte) error {
+	if err := f.WriteAt(ctx, 0, b); err != nil {
 		return err
 	}
-	return f.Sync()
+	return f.Sync(ctx)
 }
 
 // readEpoch returns zero if the file is missing or damaged.
-func readEpoch(dir *dir) (first uint64, err error) {
+func readEpoch(ctx context.Context, dir *dir) (first uint64, err error) {
 	var e epoch
-	err = readDocument(dir, epochFile, &e)
+	err = readDocument(ctx, dir, epochFile, &e)
 	if missingOrDamaged(err) {
 		return 0, nil
 	}
@@ -115,17 +116,17 @@ func readEpoch(dir *dir) (first uint64, err error) {
 	return first, nil
 }
 
-func writeEpoch(dir *dir, first uint64) error {
+func writeEpoch(ctx context.Context, dir *dir, first uint64) error {
 	e := epoch(fmt.Sprintf("%020d", first))
 	b := encodeDocument(&e)
-	size, err := dir.fs.Size(epochFile)
+	size, err := dir.fs.Size(ctx, epochFile)
 	if err != nil || size != int64(len(b)) {
-		return writeDocument(dir, epochFile, &e)
+		return writeDocument(ctx, dir, epochFile, &e)
 	}
-	f, err := dir.fs.Open(epochFile)
+	f, err := dir.fs.Open(ctx, epochFile)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	return overwrite(f, b)
+	return overwrite(ctx, f, b)
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // maxStrikes is how many failures in a row, at growing intervals, get a
@@ -18,6 +20,7 @@ type health struct {
 	trouble error // the latest failure
 	strikes int
 	retryAt time.Time
+	overdue bool // a call has outlasted watched.Patience, and the log has been told
 }
 
 // resting reports whether the directory failed so lately that it is avoided.
@@ -36,9 +39,20 @@ func (h *health) strike(err error, tick time.Duration) {
 
 // recovered notes a successful sync. ledger.mu is held.
 func (dir *dir) recovered() {
-	if !dir.isAside() && !dir.health.resting(time.Now()) {
+	if !dir.isAside() && !dir.health.overdue && !dir.health.resting(time.Now()) {
 		dir.health.trouble, dir.health.strikes = nil, 0
 	}
+}
+
+func outOfSpace(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+// isFault reports whether a call's error says that something is wrong with the file or
+// its disk, as opposed to the caller, the process or the amount of data.
+func isFault(err error) bool {
+	return err != nil && !watched.Unanswered(err) && !outOfSpace(err) && !outOfDescriptors(err) &&
+		!errors.Is(err, ErrClosed) && !errors.Is(err, ErrCorrupt)
 }
 
 // blame holds an error, which may be nil, against a directory if it is the
@@ -55,11 +69,10 @@ func (l *ledger) blame(dir *dir, err error) error {
 // blameLocked is blame for a caller that holds l.mu.
 func (l *ledger) blameLocked(dir *dir, err error) error {
 	switch {
-	case err == nil, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded),
-		errors.Is(err, ErrClosed), errors.Is(err, ErrCorrupt), outOfDescriptors(err), dir.isAside():
-		return err
-	case errors.Is(err, syscall.ENOSPC), errors.Is(err, syscall.EDQUOT):
+	case outOfSpace(err):
 		return fmt.Errorf("%w: %w", ErrFull, err)
+	case !isFault(err), dir.isAside():
+		return err
 	}
 	dir.health.strike(err, l.tick)
 	if dir.health.strikes == maxStrikes {
@@ -68,40 +81,55 @@ func (l *ledger) blameLocked(dir *dir, err error) error {
 	return err
 }
 
-// setAside stops using a directory, unless it is the last.
-func (l *ledger) setAside(failed *dir, cause error) {
+// setAside stops using a directory until the next Open, unless it is the last.
+func (l *ledger) setAside(dir *dir, cause error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.setAsideLocked(failed, cause)
+	l.setAsideLocked(dir, cause)
 }
 
 // setAsideLocked is setAside for a caller that holds l.mu.
-func (l *ledger) setAsideLocked(failed *dir, cause error) {
-	if failed.isAside() {
+func (l *ledger) setAsideLocked(dir *dir, cause error) {
+	if dir.isAside() {
 		return
 	}
-	failed.health.trouble = cause
-	if !slices.ContainsFunc(l.dirs, func(other *dir) bool { return other != failed && !other.isAside() }) {
-		return
+	dir.health.trouble = cause
+	if l.hasOtherThan(dir) {
+		l.withdraw(dir, failed, cause)
 	}
-	l.log.Error("setting a directory aside", "dir", failed.path, "error", cause)
-	failed.health.trouble = fmt.Errorf("set aside: %w", cause)
+}
+
+// hasOtherThan reports whether another directory is in use. l.mu is held.
+func (l *ledger) hasOtherThan(one *dir) bool {
+	return slices.ContainsFunc(l.dirs, func(other *dir) bool { return other != one && !other.isAside() })
+}
+
+// withdraw takes a directory out of use, and reports what is in doubt by that. l.mu is held.
+func (l *ledger) withdraw(dir *dir, to standing, cause error) {
+	l.log.Error("setting a directory aside", "dir", dir.path, "error", cause)
+	dir.health.trouble = fmt.Errorf("set aside: %w", cause)
 	l.absent.Store(true)
-	failed.aside.Store(true)
+	l.withdrawals++
+	l.setStanding(dir, to)
+	l.reportLossOf(dir, cause)
+}
+
+// setStanding keeps the accounts in step with a directory's standing. l.mu is held.
+func (l *ledger) setStanding(dir *dir, to standing) {
+	dir.standing = to
+	dir.aside.Store(to != inUse)
 	for _, s := range l.segments() {
-		if s.dir != failed {
-			continue
-		}
-		l.recount(s)
-		if l.atRisk(s) {
-			l.lost = fmt.Errorf("%s failed with writes that were not synced: %w", failed.path, cause)
+		if s.dir == dir {
+			l.recount(s)
 		}
 	}
+	l.sealerMoved()
+	l.sealBell.Ring()
 	l.tidyBell.Ring()
 }
 
 // probeDirs sets aside the directories that have been removed or unmounted.
-func (l *ledger) probeDirs() {
+func (l *ledger) probeDirs(ctx context.Context) {
 	if len(l.dirs) == 1 {
 		return
 	}
@@ -109,7 +137,7 @@ func (l *ledger) probeDirs() {
 		if dir.isAside() {
 			continue
 		}
-		_, err := dir.fs.Size(identityFile)
+		_, err := dir.fs.Size(ctx, identityFile)
 		if errors.Is(err, errMissing) {
 			l.setAside(dir, err)
 		} else {

@@ -2,6 +2,7 @@ package mmapdisk
 
 import (
 	"cmp"
+	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/rand"
@@ -25,9 +26,9 @@ func wrapper(key []byte) cipher.AEAD {
 }
 
 // unwrap reads a key file. The data key is nil unless the file is sound and made for the key.
-func unwrap(dir *dir, name string, key []byte) (dataKey []byte, sound bool, err error) {
+func unwrap(ctx context.Context, dir *dir, name string, key []byte) (dataKey []byte, sound bool, err error) {
 	var wrapped wrappedKey
-	err = readDocument(dir, name, &wrapped)
+	err = readDocument(ctx, dir, name, &wrapped)
 	if missingOrDamaged(err) {
 		return nil, false, nil
 	}
@@ -42,13 +43,13 @@ func unwrap(dir *dir, name string, key []byte) (dataKey []byte, sound bool, err 
 
 // findDataKey sets the ledger's keys from any key file that key opens, and writes
 // nothing. A store that has neither key files nor segments gets a new data key.
-func (o *opening) findDataKey(candidates []*candidate, key []byte) error {
+func (o *opening) findDataKey(ctx context.Context, candidates []*candidate, key []byte) error {
 	l := o.ledger
 	var encrypted bool
 	var readErr error
 	for _, c := range candidates {
 		for _, name := range keyFiles {
-			dataKey, sound, err := unwrap(c.dir, name, key)
+			dataKey, sound, err := unwrap(ctx, c.dir, name, key)
 			switch {
 			case err != nil:
 				readErr = cmp.Or(readErr, err)
@@ -84,15 +85,15 @@ func (o *opening) findDataKey(candidates []*candidate, key []byte) error {
 
 // writeKeys makes key the one that opens a directory's key files. The caller syncs
 // the directory.
-func (o *opening) writeKeys(dir *dir, key []byte) error {
+func (o *opening) writeKeys(ctx context.Context, dir *dir, key []byte) error {
 	keys := o.ledger.keys
 	for _, name := range keyFiles {
-		current, _, _ := unwrap(dir, name, key)
+		current, _, _ := unwrap(ctx, dir, name, key)
 		if keys == nil || slices.Equal(current, keys.dataKey) {
 			continue
 		}
 		wrapped := wrappedKey(wrapper(key).Seal(nil, nil, keys.dataKey, nil))
-		if err := writeDocument(dir, name, &wrapped); err != nil {
+		if err := writeDocument(ctx, dir, name, &wrapped); err != nil {
 			return o.ledger.blame(dir, err)
 		}
 	}

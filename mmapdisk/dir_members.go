@@ -55,14 +55,14 @@ func (d *Disk) ForgetAbsent() error { return d.members.forgetAbsent(d.ctx) }
 func (m *membership) forgetAbsent(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	remaining := slices.DeleteFunc(slices.Clone(m.ledger.dirs), (*dir).isAside)
+	remaining := m.failHung()
 	m.current.Members = nil
 	m.current.Revision++
 	for _, dir := range remaining {
 		m.current.Members = append(m.current.Members, member{dir.id, dir.path})
 	}
 	for _, dir := range remaining {
-		if err := m.writeIdentity(dir); err != nil {
+		if err := m.writeIdentity(ctx, dir); err != nil {
 			return err
 		}
 		dir.syncs.note()
@@ -72,8 +72,35 @@ func (m *membership) forgetAbsent(ctx context.Context) error {
 	}
 	m.ledger.mu.Lock()
 	defer m.ledger.mu.Unlock()
-	m.ledger.absent.Store(slices.ContainsFunc(remaining, (*dir).isAside))
+	m.ledger.lacksMembers = false
+	for _, dir := range m.ledger.dirs {
+		if !slices.Contains(remaining, dir) {
+			dir.standing = forgotten
+		}
+	}
+	m.ledger.absent.Store(m.ledger.anyAway())
 	return nil
+}
+
+// failHung keeps the hung directories from being taken back, and returns those in use.
+func (m *membership) failHung() (inUse []*dir) {
+	l := m.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, dir := range l.dirs {
+		if dir.standing == hung {
+			l.setStanding(dir, failed)
+		}
+		if !dir.isAside() {
+			inUse = append(inUse, dir)
+		}
+	}
+	return inUse
+}
+
+// anyAway reports whether a member is missing or set aside. l.mu is held.
+func (l *ledger) anyAway() bool {
+	return l.lacksMembers || slices.ContainsFunc(l.dirs, func(dir *dir) bool { return dir.standing == hung || dir.standing == failed })
 }
 
 // admit gives each candidate its id, and makes members of the new ones.
@@ -115,8 +142,8 @@ func (m member) isAmong(candidates []*candidate) bool {
 }
 
 // writeIdentity gives a directory the current list. The caller syncs the directory.
-func (m *membership) writeIdentity(dir *dir) error {
+func (m *membership) writeIdentity(ctx context.Context, dir *dir) error {
 	own := m.current
 	own.Self = dir.id
-	return m.ledger.blame(dir, writeDocument(dir, identityFile, &own))
+	return m.ledger.blame(dir, writeDocument(ctx, dir, identityFile, &own))
 }

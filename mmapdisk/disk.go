@@ -44,7 +44,8 @@ type Options struct {
 	Codec Codec
 	// Key, unless nil, has KeySize bytes, and encrypts ids and blocks.
 	Key []byte
-	// Logger is told of damage and of failures in the background. Nil discards.
+	// Logger is told of damage and of failures in the background, on a goroutine
+	// of its own. Nil discards.
 	Logger *slog.Logger
 	// Env is for blockd's own tests.
 	Env vfs.Env
@@ -67,6 +68,7 @@ type Disk struct {
 	appender  appender
 	reclaimer reclaimer
 	tidier    tidier
+	watchman  watchman
 
 	ctx     context.Context // ends at Close
 	stop    context.CancelFunc
@@ -98,7 +100,7 @@ func newDisk(opts Options) (*Disk, error) {
 	d.marker = marker{ledger: l, files: l.files}
 	d.remover = remover{ledger: l, files: l.files, closing: &d.closing}
 	d.syncer = syncer{ledger: l, files: l.files, marker: &d.marker, remover: &d.remover}
-	d.sealer = sealer{ledger: l, files: l.files, marker: &d.marker, syncer: &d.syncer, progress: make(chan struct{})}
+	d.sealer = sealer{ledger: l, files: l.files, marker: &d.marker, syncer: &d.syncer}
 	d.members = membership{ledger: l, syncer: &d.syncer}
 	d.members.mu.SetRank(lockorder.Members)
 	d.allocator = allocator{
@@ -114,7 +116,9 @@ func newDisk(opts Options) (*Disk, error) {
 		allocator: &d.allocator, appender: &d.appender,
 		evicts: opts.Evict, turn: wake.NewTurn(lockorder.Reclaim),
 	}
-	d.tidier = tidier{ledger: l, marker: &d.marker, remover: &d.remover, allocator: &d.allocator}
+	d.tidier = tidier{ledger: l, marker: &d.marker, remover: &d.remover, syncer: &d.syncer, allocator: &d.allocator}
+	d.watchman = watchman{ledger: l, marker: &d.marker}
+	d.watchman.start()
 	return d, nil
 }
 

@@ -3,6 +3,8 @@ package mmapdisk
 import (
 	"context"
 	"errors"
+
+	"github.com/blockd/blockd/internal/throttle"
 )
 
 // Close syncs and seals everything, and unlocks the directories. No write may be
@@ -22,15 +24,15 @@ func (d *Disk) save(ctx context.Context) error {
 	d.sealer.sealAll()
 	_ = d.syncer.syncAll(ctx) // a failure is either mended by the rescue, or met again below
 	d.reclaimer.rescueAll(ctx)
-	d.ledger.endAppends()
+	d.ledger.endAppends(ctx)
 	d.sealer.sealAll()
-	d.remover.removeRetired()
+	d.remover.removeRetired(ctx)
 	if err := d.Sync(ctx); err != nil {
 		return err
 	}
 	// No block depends on the tables, but a manifest vouches for them.
 	if err := d.syncer.syncChanged(ctx, changedTable); err == nil {
-		d.ledger.writeManifests()
+		d.ledger.writeManifests(ctx)
 	}
 	return nil
 }
@@ -38,9 +40,9 @@ func (d *Disk) save(ctx context.Context) error {
 // endAppends closes the active segments and gives up the room that was allocated
 // ahead. On a filesystem that is nearly full the spares stay, so that the next Open
 // has room to compact in.
-func (l *ledger) endAppends() {
+func (l *ledger) endAppends(ctx context.Context) {
 	for _, dir := range l.dirs {
-		_, free, _ := dir.fs.Space()
+		_, free, _ := dir.fs.Space(ctx)
 		l.mu.Lock()
 		l.deactivate(dir)
 		if free > 4*l.segmentSize.Load() {
@@ -58,18 +60,18 @@ func (l *ledger) endAppends() {
 
 // writeManifests records a clean close. Without them the next Open is only less
 // well informed, so a full disk is no reason to fail.
-func (l *ledger) writeManifests() {
+func (l *ledger) writeManifests(ctx context.Context) {
 	for _, dir := range l.dirs {
 		if dir.isAside() {
 			continue
 		}
 		sizes := manifest{}
 		for _, s := range l.segments() {
-			if s.dir == dir && s.state == sealed {
+			if s.dir == dir && s.state == sealed && s.hasTable {
 				sizes[s.name] = s.size.Load()
 			}
 		}
-		if err := writeDocument(dir, manifestFile, &sizes); err != nil {
+		if err := writeDocument(ctx, dir, manifestFile, &sizes); err != nil {
 			l.log.Warn("cannot record a clean close", "error", err)
 		}
 	}
@@ -78,6 +80,7 @@ func (l *ledger) writeManifests() {
 // release lets go of files and directories, and writes nothing.
 func (d *Disk) release() error {
 	d.stop()
+	d.watchman.close()
 	l := &d.ledger
 	l.mu.Lock()
 	l.closed.Store(true)
@@ -87,5 +90,6 @@ func (d *Disk) release() error {
 	for _, dir := range l.dirs {
 		errs = append(errs, dir.fs.Close())
 	}
+	throttle.Flush(l.log)
 	return errors.Join(errs...)
 }

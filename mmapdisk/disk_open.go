@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/internal/vfs"
 )
 
@@ -44,7 +45,11 @@ func Open(dirs []string, opts Options, found Found) (*Disk, error) {
 		return nil, errors.Join(err, d.release())
 	}
 	d.firstVersion = o.version
+	d.ledger.mu.Lock()
+	d.ledger.opening = false
+	d.ledger.mu.Unlock()
 	d.tidier.tidyUp(d.ctx)
+	throttle.Flush(d.ledger.log)
 	d.workers.Go(func() { d.tidier.run(d.ctx) })
 	for range 1 + len(d.ledger.dirs) {
 		d.workers.Go(func() { d.sealer.run(d.ctx) })
@@ -87,11 +92,11 @@ func (d *Disk) newOpening(opts Options) *opening {
 }
 
 func (o *opening) open(ctx context.Context, paths []string) error {
-	candidates, err := o.openDirs(paths)
+	candidates, err := o.openDirs(ctx, paths)
 	if err != nil {
 		return err
 	}
-	if err := o.findDataKey(candidates, o.key); err != nil {
+	if err := o.findDataKey(ctx, candidates, o.key); err != nil {
 		return err
 	}
 	o.version = uint64(max(time.Now().UnixNano(), 1))
@@ -100,7 +105,7 @@ func (o *opening) open(ctx context.Context, paths []string) error {
 	}
 	var capacity int64
 	for _, c := range candidates {
-		total, _, _ := c.dir.fs.Space()
+		total, _, _ := c.dir.fs.Space(ctx)
 		capacity += total
 	}
 	o.ledger.chooseSizes(o.allocator.capped(capacity))
@@ -130,7 +135,7 @@ func (o *opening) forEach(ctx context.Context, candidates []*candidate, step fun
 		if err == nil {
 			continue
 		}
-		if isFatal(err) || o.readOnly || errors.As(err, new(foundError)) || !c.dir.present() {
+		if isFatal(err) || o.readOnly || errors.As(err, new(foundError)) || c.dir.lacks(ctx, identityFile) {
 			return err
 		}
 		o.ledger.setAside(c.dir, err)
@@ -148,7 +153,7 @@ func (e foundError) Unwrap() error { return e.error }
 
 // loadDir reads a directory's segments, and changes nothing.
 func (o *opening) loadDir(ctx context.Context, c *candidate) error {
-	previous, err := readEpoch(c.dir)
+	previous, err := readEpoch(ctx, c.dir)
 	if err != nil {
 		return err
 	}
@@ -157,11 +162,15 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 		o.version = max(o.version, previous+epochStride+uint64(time.Now().UnixNano())%(epochStride/2))
 	}
 	var sizes manifest
-	err = readDocument(c.dir, manifestFile, &sizes)
+	err = readDocument(ctx, c.dir, manifestFile, &sizes)
 	if err != nil && !missingOrDamaged(err) {
 		return err
 	}
 
+	names := map[string]bool{}
+	for _, name := range c.names {
+		names[name] = true
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(max(runtime.GOMAXPROCS(0), 2), 8))
 	for _, name := range c.names {
@@ -171,7 +180,9 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 		}
 		s := o.ledger.addFound(c.dir, number, salt)
 		l := o.newLoader(s)
-		l.closedCleanly, l.sizeAtClose = sizes != nil, sizes[name]
+		l.sizeAtClose, l.closedCleanly = sizes[name]
+		l.hasDeadList = names[deadListName(name)]
+		delete(names, deadListName(name))
 		delete(sizes, name)
 		o.loaders = append(o.loaders, l)
 		group.Go(func() error {
@@ -185,6 +196,11 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 			}
 			return nil
 		})
+	}
+	for _, name := range c.names {
+		if names[name] && isDeadList(name) {
+			c.dir.spentLists = append(c.dir.spentLists, name)
+		}
 	}
 	for name := range sizes {
 		o.report(Damage{File: filepath.Join(c.dir.path, name), Problem: "the file is missing"})
@@ -228,11 +244,14 @@ func (o *opening) enterSegments() {
 	}
 	for _, loaded := range o.loaders {
 		s := loaded.s
-		s.durable = s.count
+		s.durable, s.atRisk, s.hasTable = s.count, versionRange{}, loaded.hasTable
 		if !loaded.closedCleanly {
 			l.changed(s, changedMarks) // a killed process may have left some unsynced
 		}
 		switch {
+		case loaded.refusal != nil:
+			o.marker.keepBeside(s, loaded.refusal)
+			l.move(s, sealed)
 		case loaded.needsRewrite && s.live > 0:
 			l.distrust(s, errors.New("its header or a mark is damaged"))
 			l.move(s, sealed)

@@ -30,11 +30,14 @@ func (c *candidate) hasSegments() bool {
 func (c *candidate) canDoWithout(err error) bool { return isFull(err) && c.hasSegments() }
 
 // openDirs locks the directories, and works out which members they are.
-func (o *opening) openDirs(paths []string) ([]*candidate, error) {
+func (o *opening) openDirs(ctx context.Context, paths []string) ([]*candidate, error) {
 	if len(paths) == 0 {
 		return nil, errors.New("no directory is given")
 	}
-	usable, failed, err := o.examineAll(paths)
+	o.ledger.mu.Lock()
+	o.ledger.given = len(paths)
+	o.ledger.mu.Unlock()
+	usable, failed, err := o.examineAll(ctx, paths)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +56,7 @@ func (o *opening) openDirs(paths []string) ([]*candidate, error) {
 
 // examineAll sorts the paths into those that open and those that do not, and takes
 // the newest list of members that any of them has.
-func (o *opening) examineAll(paths []string) (usable []*candidate, failed []DirStats, err error) {
+func (o *opening) examineAll(ctx context.Context, paths []string) (usable []*candidate, failed []DirStats, err error) {
 	newest := &o.members.current
 	for _, path := range paths {
 		path, err := filepath.Abs(path)
@@ -63,7 +66,7 @@ func (o *opening) examineAll(paths []string) (usable []*candidate, failed []DirS
 		if slices.ContainsFunc(o.ledger.dirs, func(dir *dir) bool { return dir.path == path }) {
 			return nil, nil, fmt.Errorf("directory %s is given twice", path)
 		}
-		c, err := o.examine(path)
+		c, err := o.examine(ctx, path)
 		if isFatal(err) {
 			return nil, nil, err
 		}
@@ -88,26 +91,28 @@ func isFatal(err error) bool {
 }
 
 // examine locks a directory, reads its identity and enters it in the ledger.
-func (o *opening) examine(path string) (*candidate, error) {
-	fs, err := o.openDir(path, o.readOnly)
+func (o *opening) examine(ctx context.Context, path string) (*candidate, error) {
+	raw, err := o.openDir(path, o.readOnly)
 	if err != nil {
 		return nil, err
 	}
-	c := &candidate{dir: newDir(path)}
-	c.dir.fs = fs
-	if err := o.identify(c); err != nil {
-		fs.Close()
+	l := o.ledger
+	c := &candidate{dir: l.newDir(path, raw, l.given)}
+	l.mu.Lock()
+	l.dirs = append(l.dirs, c.dir)
+	l.mu.Unlock()
+	if err := o.identify(ctx, c); err != nil {
+		o.drop(c.dir)
 		return nil, err
 	}
-	o.ledger.dirs = append(o.ledger.dirs, c.dir)
 	return c, nil
 }
 
 // identify lists a directory and reads its identity, which it need not have.
-func (o *opening) identify(c *candidate) (err error) {
-	c.names, err = c.dir.fs.List()
+func (o *opening) identify(ctx context.Context, c *candidate) (err error) {
+	c.names, err = c.dir.fs.List(ctx)
 	if err == nil {
-		err = readDocument(c.dir, identityFile, &c.identity)
+		err = readDocument(ctx, c.dir, identityFile, &c.identity)
 	}
 	unused := errors.Is(err, errMissing) && c.empty()
 	switch {
@@ -150,6 +155,7 @@ func (o *opening) noteAbsent(usable []*candidate, failed []DirStats) error {
 			path, cause = failed[0].Path, failed[0].Err
 			failed = failed[1:]
 		}
+		o.ledger.lacksMembers = true
 		o.ledger.absent.Store(true)
 		o.members.unopened = append(o.members.unopened, DirStats{Path: path, Err: fmt.Errorf("absent: %w", cause)})
 		o.report(Damage{File: path, Problem: "the directory is absent: " + cause.Error()})
@@ -176,7 +182,9 @@ func (o *opening) dropForgotten(candidates []*candidate) (members []*candidate) 
 }
 
 func (o *opening) drop(unused *dir) {
+	o.ledger.mu.Lock()
 	o.ledger.dirs = slices.DeleteFunc(o.ledger.dirs, func(dir *dir) bool { return dir == unused })
+	o.ledger.mu.Unlock()
 	unused.fs.Close()
 }
 
@@ -186,7 +194,7 @@ func (o *opening) introduce(ctx context.Context, c *candidate) error {
 	if !c.isNew {
 		return nil
 	}
-	err := o.ledger.blame(c.dir, writeDocument(c.dir, identityFile, &c.identity))
+	err := o.ledger.blame(c.dir, writeDocument(ctx, c.dir, identityFile, &c.identity))
 	if c.canDoWithout(err) {
 		c.identity = identity{} // so that markOpen tries again, and decides
 		return nil
@@ -200,19 +208,19 @@ func (o *opening) introduce(ctx context.Context, c *candidate) error {
 
 // markOpen makes a directory's small files say that it is open.
 func (o *opening) markOpen(ctx context.Context, c *candidate) error {
-	if err := o.updateIdentity(c); err != nil {
+	if err := o.updateIdentity(ctx, c); err != nil {
 		return err
 	}
 	if slices.Contains(c.names, manifestFile) {
-		if err := c.dir.fs.Remove(manifestFile); err != nil {
+		if err := c.dir.fs.Remove(ctx, manifestFile); err != nil {
 			return err
 		}
 	}
-	err := o.ledger.blame(c.dir, writeEpoch(c.dir, o.version))
+	err := o.ledger.blame(c.dir, writeEpoch(ctx, c.dir, o.version))
 	if err != nil && !c.canDoWithout(err) {
 		return err
 	}
-	err = o.writeKeys(c.dir, o.key)
+	err = o.writeKeys(ctx, c.dir, o.key)
 	if err != nil && !c.canDoWithout(err) {
 		return err
 	}
@@ -221,12 +229,12 @@ func (o *opening) markOpen(ctx context.Context, c *candidate) error {
 }
 
 // updateIdentity rewrites an identity that is out of date or damaged.
-func (o *opening) updateIdentity(c *candidate) error {
+func (o *opening) updateIdentity(ctx context.Context, c *candidate) error {
 	current := o.members.current
 	if c.identity.Revision == current.Revision && slices.Equal(c.identity.Members, current.Members) {
 		return nil
 	}
-	err := o.members.writeIdentity(c.dir)
+	err := o.members.writeIdentity(ctx, c.dir)
 	if c.canDoWithout(err) && len(current.Members) <= 1 {
 		return nil // the repair can wait for room, since no other directory relies on it
 	}

@@ -1,6 +1,7 @@
 package mmapdisk
 
 import (
+	"context"
 	"errors"
 	"fmt"
 )
@@ -16,12 +17,12 @@ func Rekey(dirs []string, opts Options, newKey []byte) error {
 	if err != nil {
 		return err
 	}
-	err = d.newOpening(opts).rekey(dirs, newKey)
+	err = d.newOpening(opts).rekey(context.Background(), dirs, newKey)
 	return errors.Join(err, d.release())
 }
 
-func (o *opening) rekey(dirs []string, newKey []byte) error {
-	candidates, err := o.openDirs(dirs)
+func (o *opening) rekey(ctx context.Context, dirs []string, newKey []byte) error {
+	candidates, err := o.openDirs(ctx, dirs)
 	if err != nil {
 		return err
 	}
@@ -29,17 +30,17 @@ func (o *opening) rekey(dirs []string, newKey []byte) error {
 		return fmt.Errorf("%s would keep the old key: %w", unopened[0].Path, unopened[0].Err)
 	}
 	o.readOnly = true // so that no data key is made up
-	if oldKeyErr := o.findDataKey(candidates, o.key); oldKeyErr != nil {
+	if oldKeyErr := o.findDataKey(ctx, candidates, o.key); oldKeyErr != nil {
 		// An earlier call may have got as far as the last key file.
-		if err := o.findDataKey(candidates, newKey); err != nil {
+		if err := o.findDataKey(ctx, candidates, newKey); err != nil {
 			return oldKeyErr
 		}
 	}
 	for _, c := range candidates {
-		if err := o.writeKeys(c.dir, newKey); err != nil {
+		if err := o.writeKeys(ctx, c.dir, newKey); err != nil {
 			return err
 		}
-		if err := c.dir.fs.Sync(); err != nil {
+		if err := c.dir.fs.Sync(ctx); err != nil {
 			return err
 		}
 	}

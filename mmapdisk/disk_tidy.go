@@ -11,6 +11,7 @@ type tidier struct {
 	ledger    *ledger
 	marker    *marker
 	remover   *remover
+	syncer    *syncer
 	allocator *allocator
 }
 
@@ -19,7 +20,9 @@ func (t *tidier) run(ctx context.Context) {
 	var failing bool // a disk that fails is tried only once a tick
 	serve(ctx, l.tidyBell, l.tick, func(ticked bool) {
 		if ticked {
-			l.probeDirs()
+			l.probeDirs(ctx)
+			t.endAbsence(ctx)
+			t.removeSpentLists(ctx)
 			t.allocator.retireSpares()
 			t.downsize(ctx)
 			err := t.marker.flush(ctx)
@@ -36,7 +39,7 @@ func (t *tidier) run(ctx context.Context) {
 // tidyUp removes retired segments and allocates spares ahead of need. It
 // returns false if the disk fails, as opposed to being full.
 func (t *tidier) tidyUp(ctx context.Context) bool {
-	t.remover.removeRetired()
+	t.remover.removeRetired(ctx)
 	err := t.allocator.ensureRoom(ctx, t.ledger.wantedRoom(), withinLimit)
 	switch {
 	case isFull(err):
@@ -48,6 +51,48 @@ func (t *tidier) tidyUp(ctx context.Context) bool {
 	return true
 }
 
+// endAbsence ends [Disk.Absent] once the directories that hung are back, and have
+// durably taken the marks that they missed.
+func (t *tidier) endAbsence(ctx context.Context) {
+	l := t.ledger
+	l.mu.Lock()
+	due, withdrawals := l.absent.Load() && !l.anyAway(), l.withdrawals
+	l.mu.Unlock()
+	if !due {
+		return
+	}
+	if err := t.syncer.syncChanged(ctx, changedMarks); err != nil {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.withdrawals == withdrawals {
+		l.absent.Store(false)
+	}
+}
+
+// removeSpentLists removes lists of the dead, once their segments are durably gone.
+func (t *tidier) removeSpentLists(ctx context.Context) {
+	l := t.ledger
+	for _, dir := range l.dirs {
+		l.mu.Lock()
+		spent := dir.spentLists
+		l.mu.Unlock()
+		if len(spent) == 0 || dir.isAside() {
+			continue
+		}
+		if err := t.syncer.syncDir(ctx, dir); err != nil {
+			continue
+		}
+		for _, name := range spent {
+			_ = dir.fs.Remove(ctx, name) // One that stays does no harm, and the next Open finds it.
+		}
+		l.mu.Lock()
+		dir.spentLists = dir.spentLists[len(spent):]
+		l.mu.Unlock()
+	}
+}
+
 // downsize gives up open segments that were sized for much more data than is left.
 func (t *tidier) downsize(ctx context.Context) {
 	l := t.ledger
@@ -56,7 +101,7 @@ func (t *tidier) downsize(ctx context.Context) {
 		open := append([]*segment{dir.active}, dir.spares...)
 		l.mu.Unlock()
 		for _, s := range open {
-			if s != nil && s.size.Load() > l.segmentSize.Load() {
+			if s != nil && !dir.isAside() && s.size.Load() > l.segmentSize.Load() {
 				t.giveUp(ctx, s)
 			}
 		}

@@ -36,29 +36,38 @@ type ledger struct {
 	_           [64]byte     // readers use the fields above, and writers change those below
 	room        atomic.Int64 // total.room less what is reserved
 	written     atomic.Int64
+	lastNumber  atomic.Uint64 // of the newest segment; changed under mu
 
 	// mu also guards the fields of segments, directories and parts that say so.
-	mu         lockorder.Mutex
-	lastNumber uint64
-	freeSlots  []uint32
-	total      tally
-	byAge      list.List // of sealed segments, the next to evict first
-	toSeal     []*segment
-	toRemove   segmentSet
-	unmarked   segmentSet // those whose files do not show all deaths yet
-	suspects   segmentSet
-	unsynced   map[*segment]change
-	lost       error // for the next Sync to return
+	mu        lockorder.Mutex
+	freeSlots []uint32
+	total     tally
+	byAge     list.List // of sealed segments, the next to evict first
+	toSeal    []*segment
+	toRemove  segmentSet
+	unmarked  segmentSet // those whose files do not show all deaths yet
+	suspects  segmentSet
+	unsynced  map[*segment]change
+	sealed    chan struct{} // closed and replaced when total.unsealed may have fallen
+	listener  lossListener
+	lost      error // for the next Sync to return, if there is no listener
+
+	opening      bool // Open has not returned yet
+	given        int  // how many directories it was given
+	lacksMembers bool // it did not find all
+	withdrawals  int  // how often a directory has been set aside
 }
 
 type segmentSet map[*segment]struct{}
 
 func (l *ledger) init(opts Options) {
+	l.opening = true
 	l.files = newFiles(opts.Env)
 	l.tick = cmp.Or(opts.Env.Tick, time.Second)
-	l.log = throttle.Logger(opts.Logger)
+	l.log = throttle.Deferred(opts.Logger)
 	l.tidyBell, l.sealBell, l.reclaimBell = wake.NewBell(), wake.NewBell(), wake.NewBell()
 	l.toRemove, l.unmarked, l.suspects = segmentSet{}, segmentSet{}, segmentSet{}
+	l.sealed = make(chan struct{})
 	l.unsynced = map[*segment]change{}
 	l.segmentSize.Store(opts.Env.SegmentSize)
 	l.mu.SetRank(lockorder.Disk)
@@ -68,8 +77,7 @@ func (l *ledger) init(opts Options) {
 
 // addSegment enters a segment whose file does not exist yet. l.mu is held.
 func (l *ledger) addSegment(dir *dir, marks int) *segment {
-	l.lastNumber++
-	s := newSegment(l, dir, l.lastNumber, rand.Uint32())
+	s := newSegment(l, dir, l.lastNumber.Add(1), rand.Uint32())
 	s.marks, s.end = marks, recordsStart(marks)
 	l.assignSlot(s)
 	return s
@@ -80,7 +88,7 @@ func (l *ledger) addFound(dir *dir, number uint64, salt uint32) *segment {
 	s := newSegment(l, dir, number, salt)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.lastNumber = max(l.lastNumber, number)
+	l.lastNumber.Store(max(l.lastNumber.Load(), number))
 	l.assignSlot(s)
 	return s
 }
@@ -127,6 +135,19 @@ func (l *ledger) segments() []*segment {
 	return all
 }
 
+// segmentsWhere lists the segments that meet a condition, which is called under l.mu.
+func (l *ledger) segmentsWhere(condition func(*segment) bool) (found []*segment) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	slots := *l.slots.Load()
+	for slot := range slots {
+		if s := slots[slot].Load(); s != nil && condition(s) {
+			found = append(found, s)
+		}
+	}
+	return found
+}
+
 // snapshot lists one of the ledger's sets.
 func (l *ledger) snapshot(set segmentSet) []*segment {
 	l.mu.Lock()
@@ -156,11 +177,8 @@ func (l *ledger) changed(s *segment, what change) {
 // atRisk reports whether a segment has records or marks that are not synced. l.mu is held.
 func (l *ledger) atRisk(s *segment) bool { return l.unsynced[s]&(changedRecords|changedMarks) != 0 }
 
-// takeLost returns, once, the news that unsynced writes were lost.
-func (l *ledger) takeLost() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	err := l.lost
-	l.lost = nil
-	return err
+// sealerMoved wakes those who wait for segments to be sealed. l.mu is held.
+func (l *ledger) sealerMoved() {
+	close(l.sealed)
+	l.sealed = make(chan struct{})
 }

@@ -25,19 +25,23 @@ type tally struct {
 func (l *ledger) recount(s *segment) {
 	var now tally
 	size := s.size.Load()
-	if s.state != removed && !s.dir.aside.Load() {
+	if s.state != removed && s.dir.standing < failed {
 		now.allocated = s.dir.fs.Footprint(size)
 		if s.live > 0 {
 			now.used = s.liveBytes + s.tableBytes*int64(s.live)/int64(s.count)
 		}
-		switch s.state {
-		case spare, active:
+		if s.deadList != nil {
+			now.allocated += s.dir.fs.Footprint(s.deadList.fileSize())
+		}
+		switch state := s.state; {
+		case s.dir.standing == hung: // Nothing can be done with it for now.
+		case state == spare, state == active:
 			if !s.suspect { // the record that does not fit wastes the end
 				now.room = max(0, s.free()-l.maxShared)
 			}
-		case full:
+		case state == full:
 			now.unsealed = size
-		case sealed: // a copy would need marks and a header too
+		case state == sealed: // a copy would need marks and a header too
 			now.garbage = max(0, size-now.used-now.used/100-2*sectorSize)
 			if s.marks == 1 && s.lastCost <= l.maxShared/2 { // its copy would share a file
 				now.garbage += 4096

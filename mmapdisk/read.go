@@ -61,7 +61,7 @@ func (r *Record) Open(ctx context.Context, verify bool) (err error) {
 		return ErrClosed
 	}
 	r.mem, r.always = r.s.ledger.files.bytes(ctx, r.s), verify
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	if err := r.pageIn(ctx); err != nil {
 		return err
 	}
@@ -78,15 +78,15 @@ func (r *Record) Open(ctx context.Context, verify bool) (err error) {
 
 // attach is the rest of Open for a caller that has read the header.
 func (r *Record) attach(ctx context.Context, h *header) (err error) {
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	return r.adopt(ctx, h)
 }
 
 // identify returns what a header says about its block, once that is authenticated.
-func (r *Record) identify(h *header) (Meta, error) {
+func (r *Record) identify(ctx context.Context, h *header) (Meta, error) {
 	meta, key, ok := r.s.ledger.keys.reveal(h)
 	if !ok {
-		return Meta{}, r.corrupt("its header fails authentication")
+		return Meta{}, r.corrupt(ctx, "its header fails authentication")
 	}
 	r.key = key
 	return meta, nil
@@ -94,7 +94,7 @@ func (r *Record) identify(h *header) (Meta, error) {
 
 // adopt takes the record's layout from its header, and looks for its end.
 func (r *Record) adopt(ctx context.Context, h *header) error {
-	if _, err := r.identify(h); err != nil {
+	if _, err := r.identify(ctx, h); err != nil {
 		return err
 	}
 	r.plain, r.codec, r.version = h.plain(), h.codec, h.Version
@@ -104,7 +104,7 @@ func (r *Record) adopt(ctx context.Context, h *header) error {
 		return err
 	}
 	if string(end) != endMagic {
-		return r.corrupt("its end is missing")
+		return r.corrupt(ctx, "its end is missing")
 	}
 	return nil
 }
@@ -122,14 +122,14 @@ func (r *Record) parseHeader(ctx context.Context, h *header, buf []byte) ([]byte
 	}
 	sound := h.parse(b, r.s.salt)
 	if !sound || h.offset != offset || h.ordinal != r.ordinal {
-		return nil, r.corrupt("its header fails its checksum")
+		return nil, r.corrupt(ctx, "its header fails its checksum")
 	}
 	return b, nil
 }
 
 // readHeader copies the header to the start of buf, which has room for any.
 func (r *Record) readHeader(ctx context.Context, buf []byte) (h header, raw []byte, err error) {
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	raw, err = r.parseHeader(ctx, &h, buf)
 	if err != nil {
 		return h, nil, err
@@ -155,7 +155,7 @@ func (r *Record) View(ctx context.Context, fn func([]byte) error) (err error) {
 	if !r.Viewable() {
 		return errors.ErrUnsupported
 	}
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	if err := r.verify(ctx, 0, r.size); err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (r *Record) Verify(ctx context.Context, off, n int64) (err error) {
 	if err := r.checkRange(off, n); err != nil {
 		return err
 	}
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	return r.verify(ctx, off, n)
 }
 
@@ -186,7 +186,7 @@ func (r *Record) ReadAt(ctx context.Context, p []byte, off int64) (err error) {
 	if err := r.checkRange(off, int64(len(p))); err != nil {
 		return err
 	}
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	for len(p) > 0 {
 		part := p[:min(int64(len(p)), ChunkSize-off%ChunkSize)]
 		if err := r.readPart(ctx, part, off); err != nil {

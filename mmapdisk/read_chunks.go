@@ -67,7 +67,7 @@ func (r *Record) locate(ctx context.Context, i int64, buf []byte) (from, to int6
 			from = int64(le.Uint64(entry))
 		}
 		if from < 0 || to <= from || to > r.stored || to-from > longest {
-			return 0, 0, 0, r.corrupt(fmt.Sprintf("the bounds of chunk %d are impossible", i))
+			return 0, 0, 0, r.corrupt(ctx, fmt.Sprintf("the bounds of chunk %d are impossible", i))
 		}
 	}
 	return from, to, le.Uint32(entry[8:]), nil
@@ -84,7 +84,7 @@ func (r *Record) chunk(ctx context.Context, i int64, buf []byte) ([]byte, error)
 		return nil, err
 	}
 	if checksum(0, stored) != sum {
-		return nil, r.corrupt(fmt.Sprintf("chunk %d fails its checksum", i))
+		return nil, r.corrupt(ctx, fmt.Sprintf("chunk %d fails its checksum", i))
 	}
 	if r.key.aead == nil {
 		r.noteVerified(i)
@@ -92,7 +92,7 @@ func (r *Record) chunk(ctx context.Context, i int64, buf []byte) ([]byte, error)
 	}
 	decrypted, authentic := r.key.open(buf, stored, i)
 	if !authentic {
-		return nil, r.corrupt(fmt.Sprintf("chunk %d fails authentication", i))
+		return nil, r.corrupt(ctx, fmt.Sprintf("chunk %d fails authentication", i))
 	}
 	return decrypted, nil
 }
@@ -141,7 +141,7 @@ func (r *Record) decode(ctx context.Context, p []byte, i int64) error {
 		return err
 	}
 	if !r.codec.decode(p, stored) {
-		return r.corrupt(fmt.Sprintf("chunk %d cannot be decoded", i))
+		return r.corrupt(ctx, fmt.Sprintf("chunk %d cannot be decoded", i))
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ func (r *Record) Stored(ctx context.Context, run *lend.Run, off, n int64, verify
 	if r.mem == nil || r.key.aead != nil {
 		return errors.ErrUnsupported
 	}
-	defer r.catchFault(&err, debug.SetPanicOnFault(true))
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	first := off / ChunkSize
 	*run = lend.Run{Offset: first * ChunkSize, Codec: uint8(r.codec)}
 	if r.codec == None {

@@ -44,13 +44,13 @@ func (r *Record) pageIn(ctx context.Context) error {
 	}
 	l.warmReads.Store(0)
 
-	if err := l.files.calls.Take(ctx); err != nil {
+	dir := r.s.dir
+	if err := dir.readSlots.Take(ctx); err != nil {
 		return err
 	}
-	defer l.files.calls.Give()
+	defer dir.readSlots.Give()
 	scan := step > 0 && step <= 2*(to-from)
-	vfs.PageIn(r.mem[from:to], scan || to-from >= exactBelow)
-	return nil
+	return dir.fs.PageIn(ctx, r.mem[from:to], scan || to-from >= exactBelow)
 }
 
 // bounds guesses where a mapped record lies, without touching it.

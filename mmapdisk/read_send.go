@@ -8,7 +8,7 @@ import (
 	"os"
 	"syscall"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 const (
@@ -75,8 +75,8 @@ func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) 
 					return true
 				}
 			}
-			err = r.s.ledger.files.with(ctx, r.s, func(f vfs.File) error {
-				k, err := f.Send(fd, r.data+off+sent, int(verified-sent))
+			err = r.s.ledger.files.forReading(ctx, r.s, func(f *watched.File) error {
+				k, err := f.Send(ctx, fd, r.data+off+sent, int(verified-sent))
 				sent += int64(k)
 				if k == 0 && err == nil {
 					return io.EOF
@@ -99,5 +99,5 @@ func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) 
 	if errno, bare := err.(syscall.Errno); bare { //nolint:errorlint // a wrapped one already names its call
 		return sent, os.NewSyscallError("sendfile", errno)
 	}
-	return sent, r.explain(err)
+	return sent, r.explain(ctx, err)
 }

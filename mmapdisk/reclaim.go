@@ -36,6 +36,10 @@ func (r *reclaimer) setOwner(owner Owner) {
 	r.ledger.mu.Lock()
 	defer r.ledger.mu.Unlock()
 	r.owner = owner
+	r.ledger.listener, _ = owner.(lossListener)
+	if r.ledger.listener != nil {
+		r.ledger.lost = nil // Nothing has been acknowledged to its callers yet.
+	}
 }
 
 // takeRoom reserves room in shared segments for a user.
@@ -120,7 +124,7 @@ func (r *reclaimer) couldFit(ctx context.Context, need int64) bool {
 func (r *reclaimer) reclaim(ctx context.Context) bool {
 	_ = r.marker.flush(ctx) // completes deferred deletes; the next Sync meets a failure again
 	r.allocator.retireSpares()
-	if r.remover.removeRetired() {
+	if r.remover.removeRetired(ctx) {
 		return true
 	}
 	if r.remover.anyAboutToGo() {

@@ -71,6 +71,28 @@ func (r *reclaimer) rescueAll(ctx context.Context) {
 	}
 }
 
+// rescueNow evacuates suspect segments for a caller who cannot wait for the background.
+func (r *reclaimer) rescueNow(ctx context.Context, suspects []*segment) error {
+	if err := r.turn.Take(ctx); err != nil {
+		return err
+	}
+	defer r.turn.Give()
+	for _, s := range suspects {
+		if err := r.stopAppendsTo(ctx, s); err != nil {
+			return err
+		}
+	}
+	if err := r.sealer.await(ctx, 0); err != nil {
+		return err
+	}
+	for _, s := range suspects {
+		if r.dueForRescue(s, time.Now(), false) {
+			r.tryEvacuate(ctx, s)
+		}
+	}
+	return ctx.Err()
+}
+
 // rescueOne evacuates one of the suspect segments, and reports whether it could.
 func (r *reclaimer) rescueOne(ctx context.Context, closing bool) bool {
 	now := time.Now()

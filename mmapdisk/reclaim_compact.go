@@ -23,7 +23,7 @@ func (r *reclaimer) mostGarbage(above float64) (victim *segment) {
 	now := time.Now()
 	for e := r.ledger.byAge.Front(); e != nil; e = e.Next() {
 		s := e.Value.(*segment)
-		if share := s.garbageShare(); share > above && now.After(s.retryAt) {
+		if share := s.garbageShare(); share > above && s.canGo(now) {
 			victim, above = s, share
 		}
 	}
@@ -62,7 +62,7 @@ func (r *reclaimer) evacuate(ctx context.Context, s *segment) error {
 		return err
 	}
 	if damaged {
-		if err := l.dropDamaged(ctx, r.owner, s); err != nil {
+		if err := dropDamaged(ctx, r.owner, s); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,7 @@ func (r *reclaimer) finishEvacuation(ctx context.Context, s *segment, targets []
 			return errors.Join(err, errors.New("some records are still live"))
 		}
 	}
-	r.remover.remove(s)
+	r.remover.remove(ctx, s)
 	return nil
 }
 

@@ -57,7 +57,7 @@ func (r *reclaimer) evictOne(ctx context.Context) bool {
 func (r *reclaimer) oldestEvictable() *segment {
 	now := time.Now()
 	for e := r.ledger.byAge.Front(); e != nil; e = e.Next() {
-		if s := e.Value.(*segment); s.live > s.kept && !s.dir.isAside() && now.After(s.retryAt) {
+		if s := e.Value.(*segment); s.live > s.kept && s.canGo(now) {
 			return s
 		}
 	}
@@ -97,7 +97,7 @@ func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) 
 		return nil
 	})
 	if err == nil && damaged {
-		err = r.ledger.dropDamaged(ctx, r.owner, s)
+		err = dropDamaged(ctx, r.owner, s)
 	}
 	if replaced { // those die when their successors are synced
 		err = errors.Join(err, r.syncer.syncAll(ctx))

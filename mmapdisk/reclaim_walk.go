@@ -48,7 +48,7 @@ func (r *Record) showTo(ctx context.Context, visit visitor, buf []byte) error {
 	if err != nil {
 		return err
 	}
-	meta, err := r.identify(&h)
+	meta, err := r.identify(ctx, &h)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A Loc names a record for as long as it is live and its Disk is open. It fits
@@ -52,11 +53,12 @@ type segment struct {
 	mapping  atomic.Pointer[vfs.Mapping]
 	size     atomic.Int64 // of the file
 	pins     atomic.Int32 // readers; they keep the file and the mapping
+	scrubbed atomic.Bool  // one of the pins is the scrub's, which lets go when asked
 	unwanted atomic.Bool  // retired or closed, so the last reader has to report that it left
 	lastRead atomic.Int64 // where the last read that pageIn looked at began
 
 	// Guarded by files.mu.
-	file           vfs.File
+	file           *watched.File
 	users          int
 	opened, mapped *list.Element
 
@@ -70,6 +72,9 @@ type segment struct {
 	initialized int // marks written as live; guarded by the directory's turn
 
 	// Guarded by ledger.mu.
+	deadList    deadList     // not nil once the file has refused a write or a sync
+	versions    versionRange // of all its records
+	atRisk      versionRange // of the records since the file was last wholly synced
 	state       state
 	count, live int   // records
 	kept        int   // live ones with flagKept
@@ -81,9 +86,11 @@ type segment struct {
 	replaces    map[uint32]Loc // by ordinal, the predecessors of records that are not synced yet
 	unmarked    span           // covers the deaths that the file does not show yet
 	suspect     bool           // its records have to be moved out
-	retryAt     time.Time      // when to try again to compact or remove it
-	counted     tally          // its part of ledger.total
-	aged        *list.Element  // in ledger.byAge
+	hasTable    bool
+	mutilated   bool          // its file is missing or cut short
+	retryAt     time.Time     // when to try again to compact or remove it
+	counted     tally         // its part of ledger.total
+	aged        *list.Element // in ledger.byAge
 }
 
 // A span is a half-open range of ordinals.
@@ -134,6 +141,8 @@ func (s *segment) add(h *header, flags word) {
 	s.cell(h.ordinal).Store(uint32(wordAt(h.offset) | flags))
 	s.count++
 	s.live++
+	s.versions.add(h.Version)
+	s.atRisk.add(h.Version)
 	if flags.has(flagKept) {
 		s.kept++
 	}
@@ -168,4 +177,13 @@ func (s *segment) unpin() {
 	} else {
 		s.ledger.tidyBell.Ring()
 	}
+}
+
+// hasReaders reports whether the file would stay for a while if its records were gone.
+func (s *segment) hasReaders() bool {
+	pins := s.pins.Load()
+	if s.scrubbed.Load() {
+		pins--
+	}
+	return pins > 0
 }

@@ -6,18 +6,44 @@ import (
 	"fmt"
 )
 
+// Inspect looks whether the files that hold versions from first on are still there, and
+// moves out of those that are not whatever can still be read. The rest goes to
+// [Owner.Sweep]. The caller must hold nothing that [Owner.Claim] waits for.
+func (d *Disk) Inspect(ctx context.Context, first uint64) error {
+	l := &d.ledger
+	recent := func(s *segment) bool { return s.live > 0 && s.versions.last >= first && !s.dir.isAside() }
+	for _, s := range l.segmentsWhere(recent) {
+		l.checkFile(ctx, s)
+	}
+	inDoubt := func(s *segment) bool { return recent(s) && s.mutilated }
+	if len(l.segmentsWhere(inDoubt)) == 0 {
+		return ctx.Err()
+	}
+	if err := d.reclaimer.rescueNow(ctx, l.segmentsWhere(inDoubt)); err != nil {
+		return err
+	}
+	if left := l.segmentsWhere(inDoubt); len(left) > 0 {
+		return fmt.Errorf("%s is gone or cut short, and its blocks are not written elsewhere yet", left[0].path())
+	}
+	return nil
+}
+
 // checkFile distrusts a segment whose file is missing or shorter than its records.
-func (l *ledger) checkFile(s *segment) {
+func (l *ledger) checkFile(ctx context.Context, s *segment) {
 	l.mu.Lock()
-	end, skip := s.end, s.suspect || s.state == private || s.state >= retired
+	end, skip := s.end, s.mutilated || s.state == private || s.state >= retired
+	if s.count == 0 {
+		end = 0
+	}
 	l.mu.Unlock()
 	if skip {
 		return
 	}
-	size, err := s.dir.fs.Size(s.name)
+	size, err := s.dir.fs.Size(ctx, s.name)
 	var cause error
 	switch {
 	case errors.Is(err, errMissing):
+		l.probeDirs(ctx)
 		cause = err
 	case err == nil && size < end && s.marks > 0:
 		cause = fmt.Errorf("it is cut short, from %d bytes to %d", end, size)
@@ -26,7 +52,17 @@ func (l *ledger) checkFile(s *segment) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s.mutilated = true
 	l.distrust(s, cause)
+}
+
+// checkOpenFiles is checkFile for the segments that a directory is about to append to.
+// Whoever has removed one file may have removed these too.
+func (l *ledger) checkOpenFiles(ctx context.Context, dir *dir) {
+	open := func(s *segment) bool { return s.dir == dir && (s.state == spare || s.state == active) }
+	for _, s := range l.segmentsWhere(open) {
+		l.checkFile(ctx, s)
+	}
 }
 
 // distrust makes a segment suspect: it takes no more appends, what was verified in it
@@ -50,9 +86,10 @@ func (l *ledger) distrust(s *segment, cause error) {
 }
 
 // dropDamaged has the owner drop the records of s that are flagged as damaged.
-func (l *ledger) dropDamaged(ctx context.Context, owner Owner, s *segment) error {
+func dropDamaged(ctx context.Context, owner Owner, s *segment) error {
+	l := s.ledger
 	l.mu.Lock()
-	if l.unsynced[s]&changedRecords != 0 && s.suspect {
+	if l.unsynced[s]&changedRecords != 0 && s.suspect && l.listener == nil {
 		l.lost = fmt.Errorf("blocks in %s were lost before they could be synced", s.path())
 	}
 	l.mu.Unlock()

@@ -9,11 +9,13 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 const (
-	// maxCalls caps the threads that are blocked on segment files.
-	maxCalls = 64
+	// maxCalls caps the threads that are blocked in reading one directory's segments, and
+	// likewise those that write. Each has its own, so a disk that hangs takes no other's.
+	maxCalls = 32
 	// maxMappings is a quarter of what Linux allows a process by default.
 	maxMappings = 16 << 10
 )
@@ -21,8 +23,8 @@ const (
 // files bounds the descriptors, mappings and system calls spent on segments.
 // No more files are in use than may be open, so there is always one to close.
 type files struct {
-	calls                          wake.Turn // shared by maxCalls goroutines
-	maxCalls, maxOpen, maxMappings int
+	maxOpen, maxMappings int
+	allCalls             int // how many may be in progress; fixed once Open returns
 
 	mu     lockorder.Mutex
 	opened list.List // of *segment, least recently used first
@@ -40,28 +42,38 @@ func newFiles(env vfs.Env) *files {
 	if f.maxMappings == 0 {
 		f.maxMappings = maxMappings
 	}
-	f.maxCalls = min(maxCalls, max(f.maxOpen/2, 1))
-	f.calls = wake.NewSharedTurn(lockorder.FileCall, f.maxCalls)
 	return f
 }
 
-// with calls fn with the segment's file. Calls must not nest.
-func (f *files) with(ctx context.Context, s *segment, fn func(vfs.File) error) error {
-	return f.use(ctx, s, false, fn)
+// newSlots returns the slots for the reads, or the writes, of one of so many directories.
+func (f *files) newSlots(dirs int) wake.Turn {
+	n := min(max(f.maxOpen/4/dirs, 1), maxCalls)
+	f.allCalls += n
+	return wake.NewSharedTurn(lockorder.FileCall, n)
+}
+
+// forReading calls fn with the segment's file. Calls must not nest.
+func (f *files) forReading(ctx context.Context, s *segment, fn func(*watched.File) error) error {
+	return f.use(ctx, s, s.dir.readSlots, false, fn)
+}
+
+// forWriting is forReading for calls that change or sync the file.
+func (f *files) forWriting(ctx context.Context, s *segment, fn func(*watched.File) error) error {
+	return f.use(ctx, s, s.dir.writeSlots, false, fn)
 }
 
 // withNew creates the segment's file, and calls fn with it.
-func (f *files) withNew(ctx context.Context, s *segment, fn func(vfs.File) error) error {
-	return f.use(ctx, s, true, fn)
+func (f *files) withNew(ctx context.Context, s *segment, fn func(*watched.File) error) error {
+	return f.use(ctx, s, s.dir.writeSlots, true, fn)
 }
 
-func (f *files) use(ctx context.Context, s *segment, create bool, fn func(vfs.File) error) error {
-	if err := f.calls.Take(ctx); err != nil {
+func (f *files) use(ctx context.Context, s *segment, slots wake.Turn, create bool, fn func(*watched.File) error) error {
+	if err := slots.Take(ctx); err != nil {
 		return err
 	}
-	defer f.calls.Give()
+	defer slots.Give()
 	defer f.leave(s)
-	file, err := f.enter(s, create)
+	file, err := f.enter(ctx, s, create)
 	if err != nil {
 		return err
 	}
@@ -70,7 +82,7 @@ func (f *files) use(ctx context.Context, s *segment, create bool, fn func(vfs.Fi
 
 // enter returns the segment's file, which stays open until the caller calls leave.
 // The caller does so even after an error.
-func (f *files) enter(s *segment, create bool) (vfs.File, error) {
+func (f *files) enter(ctx context.Context, s *segment, create bool) (*watched.File, error) {
 	f.mu.Lock()
 	s.users++
 	file, closed := s.file, f.closed
@@ -89,13 +101,13 @@ func (f *files) enter(s *segment, create bool) (vfs.File, error) {
 	if create {
 		open = s.dir.fs.Create
 	}
-	f.closeIdle(f.maxOpen - f.maxCalls) // every call in progress may be opening one
-	file, err := open(s.name)
+	f.closeIdle(max(f.maxOpen-f.allCalls, 0)) // every call in progress may be opening one
+	file, err := open(ctx, s.name)
 	for outOfDescriptors(err) {
 		if !f.closeIdle(0) {
 			break
 		}
-		file, err = open(s.name)
+		file, err = open(ctx, s.name)
 	}
 	if err != nil {
 		return nil, err
@@ -153,7 +165,7 @@ func (f *files) closeIdle(keep int) bool {
 	return true
 }
 
-func (f *files) detach(s *segment) vfs.File {
+func (f *files) detach(s *segment) *watched.File {
 	file := s.file
 	f.opened.Remove(s.opened)
 	s.file, s.opened = nil, nil

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"io/fs"
 	"slices"
-	"syscall"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A loader finds the live records of one segment.
@@ -24,19 +24,23 @@ type loader struct {
 	found         func(meta Meta, size int64, at Loc) error
 	report        func(Damage)
 
-	marks []byte // as the file has them, while load runs
+	hasDeadList bool
+
+	marks []byte // as the file and its list of the dead have them, while load runs
 
 	// What load has learned.
 	hasTable       bool
 	needsRewrite   bool  // only moving its records out gets rid of the damage
 	tableBytes     int64 // what a new table would take
 	highestVersion uint64
+	refusal        error // why the file cannot be relied on to take marks
 }
 
 // ReadAt reads the segment's file, for the standard library's readers.
 func (l *loader) ReadAt(p []byte, off int64) (n int, err error) {
-	err = l.files.with(context.Background(), l.s, func(f vfs.File) (err error) {
-		n, err = f.ReadAt(p, off)
+	ctx := context.Background()
+	err = l.files.forReading(ctx, l.s, func(f *watched.File) (err error) {
+		n, err = f.ReadAt(ctx, p, off)
 		return err
 	})
 	return n, err
@@ -59,7 +63,7 @@ func (l *loader) damage(h *header, problem string) {
 // load takes the records from the segment's table if it has one, and else scans for them.
 func (l *loader) load(ctx context.Context) error {
 	s := l.s
-	size, err := s.dir.fs.Size(s.name)
+	size, err := s.dir.fs.Size(ctx, s.name)
 	if err != nil {
 		return err
 	}
@@ -95,7 +99,10 @@ func (l *loader) load(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := l.agreeWithDevice(ctx, front); err != nil {
+	if err := l.applyDeadList(ctx); err != nil {
+		return err
+	}
+	if err := l.flushLeftovers(ctx, front); err != nil {
 		return err
 	}
 
@@ -123,25 +130,35 @@ func (l *loader) doWithoutHeader(size int64) {
 	}
 }
 
-// agreeWithDevice makes the device hold what is about to be loaded. The page cache may
+// flushLeftovers makes the device hold what is about to be loaded. The page cache may
 // hold what a killed process left unsynced, and what a failed sync never wrote and
 // no later one will. So marks are written again, and records read from the device.
-func (l *loader) agreeWithDevice(ctx context.Context, front []byte) error {
-	if l.readOnly || l.hasTable && (l.closedCleanly || !slices.Contains(l.marks, markDead)) {
+func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
+	settled := l.hasTable && (l.closedCleanly || !slices.Contains(l.marks, markDead))
+	if l.readOnly || settled && !l.hasDeadList {
 		return nil
 	}
-	return l.files.with(ctx, l.s, func(f vfs.File) error {
-		err := f.WriteAt(0, front, l.marks)
-		// Only a copy-on-write filesystem needs room for this, and Open must do without.
-		if err != nil && !errors.Is(err, syscall.ENOSPC) {
-			return err
-		}
-		if l.hasTable { // Open syncs these together
+	var writeErr error
+	err := l.files.forWriting(ctx, l.s, func(f *watched.File) error {
+		writeErr = f.WriteAt(ctx, 0, front, l.marks)
+		if l.hasTable && !l.hasDeadList { // Open syncs these together
 			return nil
 		}
 		defer f.Uncache()
-		return f.Sync()
+		return f.Sync(ctx)
 	})
+	switch {
+	case err != nil:
+		return err
+	case writeErr == nil && l.hasDeadList: // The file has recovered, and has its marks now.
+		return l.s.dir.fs.Remove(ctx, deadListName(l.s.name))
+	case errors.Is(writeErr, fs.ErrPermission), l.hasDeadList:
+		l.refusal, l.s.deadList = writeErr, deadListOf(l.marks)
+		return nil
+	case outOfSpace(writeErr): // Only a copy-on-write filesystem needs room for this, and Open must do without.
+		return nil
+	}
+	return writeErr
 }
 
 // findTable sets l.hasTable if the file ends in a table that is whole.

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // bytes returns the mapping of a pinned segment, or nil if none can be had. Its
@@ -13,11 +14,11 @@ func (f *files) bytes(ctx context.Context, s *segment) []byte {
 		return *m
 	}
 	var bytes []byte
-	_ = f.with(ctx, s, func(file vfs.File) error {
+	_ = f.forReading(ctx, s, func(file *watched.File) error {
 		if !f.roomToMap() {
 			return nil
 		}
-		m, err := file.Map(s.size.Load())
+		m, err := file.Map(ctx, s.size.Load())
 		if err != nil {
 			return err
 		}
@@ -43,7 +44,15 @@ func (f *files) bytesIfMany(ctx context.Context, s *segment, count int) []byte {
 	if count <= 64 {
 		return nil
 	}
-	return f.bytes(ctx, s)
+	mem := f.bytes(ctx, s)
+	if mem == nil || len(s.ledger.dirs) == 1 {
+		return mem
+	}
+	// A page fault on a disk that hangs would hold up the work on all the others.
+	if err := s.dir.fs.PageIn(ctx, mem, true); err != nil {
+		return nil
+	}
+	return mem
 }
 
 // roomToMap reports whether one more segment may be mapped. At the cap, it unmaps

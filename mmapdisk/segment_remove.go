@@ -1,9 +1,12 @@
 package mmapdisk
 
 import (
+	"context"
 	"errors"
 	"sync/atomic"
 	"time"
+
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A remover unlinks the files of retired segments.
@@ -14,9 +17,9 @@ type remover struct {
 }
 
 // removeRetired reports whether it gave any space back.
-func (r *remover) removeRetired() (freed bool) {
+func (r *remover) removeRetired(ctx context.Context) (freed bool) {
 	for _, s := range r.ledger.snapshot(r.ledger.toRemove) {
-		if r.remove(s) {
+		if r.remove(ctx, s) {
 			freed = true
 		}
 	}
@@ -24,9 +27,13 @@ func (r *remover) removeRetired() (freed bool) {
 }
 
 // remove unlinks a retired segment unless it is still in use, and reports whether
-// the file is gone.
-func (r *remover) remove(s *segment) bool {
-	if s.pins.Load() > 0 && !r.closing.Load() {
+// the file is gone. A file that cannot be unlinked is not held against its directory.
+func (r *remover) remove(ctx context.Context, s *segment) bool {
+	l := r.ledger
+	l.mu.Lock()
+	state, standing := s.state, s.dir.standing
+	l.mu.Unlock()
+	if state < retired || standing == hung || s.pins.Load() > 0 && !r.closing.Load() {
 		return false
 	}
 	if !s.removing.TryLock() {
@@ -36,35 +43,45 @@ func (r *remover) remove(s *segment) bool {
 		s.removing.Unlock()
 		return true
 	}
-	err := r.unlink(s)
-	s.unlinked = err == nil
-	s.removing.Unlock()
-
-	l := r.ledger
-	if err != nil {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		s.retryAt = time.Now().Add(l.tick + time.Second)
-		err = l.blameLocked(s.dir, err)
-		l.log.Warn("cannot remove a segment", "error", err)
-		return false
-	}
+	// Whichever call lets go of the file last frees its blocks, and can hang. That should
+	// be the unlink, which is watched.
 	r.files.unmapIdle(s)
 	r.files.closeFile(s)
+	var err error
+	if standing == inUse {
+		err = r.unlink(ctx, s)
+	}
+	s.unlinked = err == nil
+	s.removing.Unlock()
+	if err == nil { // A sync or a mark may have opened it again meanwhile.
+		r.files.unmapIdle(s)
+		r.files.closeFile(s)
+	}
+
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err != nil {
+		if !watched.Unanswered(err) {
+			s.retryAt = time.Now().Add(l.tick + time.Second)
+			l.log.Warn("cannot remove a segment", "error", err)
+		}
+		return false
+	}
+	if _, unmarked := l.unmarked[s]; unmarked || l.unsynced[s]&changedMarks != 0 {
+		s.dir.noteDeletes()
+	}
+	if s.deadList != nil {
+		s.dir.spentLists = append(s.dir.spentLists, deadListName(s.name))
+	}
 	l.move(s, removed)
 	return true
 }
 
-func (r *remover) unlink(s *segment) error {
-	if s.dir.isAside() {
-		return nil
-	}
+func (r *remover) unlink(ctx context.Context, s *segment) error {
 	defer s.dir.syncs.note()
-	err := s.dir.fs.Remove(s.name)
+	err := s.dir.fs.Remove(ctx, s.name)
 	// A file that is missing along with its directory may come back with it.
-	if errors.Is(err, errMissing) && (len(r.ledger.dirs) == 1 || s.dir.present()) {
+	if errors.Is(err, errMissing) && (len(r.ledger.dirs) == 1 || s.dir.present(ctx)) {
 		return nil
 	}
 	return err
@@ -76,9 +93,15 @@ func (r *remover) anyAboutToGo() bool {
 	defer r.ledger.mu.Unlock()
 	now := time.Now()
 	for s := range r.ledger.toRemove {
-		if s.pins.Load() == 0 && now.After(s.retryAt) {
+		if s.canGo(now) {
 			return true
 		}
 	}
 	return false
+}
+
+// canGo reports whether the segment's space would come back soon if its records were gone.
+// ledger.mu is held.
+func (s *segment) canGo(now time.Time) bool {
+	return !s.hasReaders() && !s.dir.isAside() && now.After(s.retryAt)
 }

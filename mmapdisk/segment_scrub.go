@@ -33,7 +33,7 @@ func (sc *scrubber) run(ctx context.Context) {
 			if stopped := sc.pace(ctx, 0); stopped != nil {
 				return
 			}
-			if err != nil {
+			if err != nil && !s.dir.isAside() {
 				l.log.Warn("cannot scrub a segment", "file", s.path(), "error", err)
 			}
 		}
@@ -53,7 +53,7 @@ func (sc *scrubber) pace(ctx context.Context, n int64) error {
 
 func (sc *scrubber) scrub(ctx context.Context, s *segment) error {
 	l := sc.ledger
-	l.checkFile(s)
+	l.checkFile(ctx, s)
 	var damaged bool
 	pace := func(n int64) error { return sc.pace(ctx, n) }
 	err := s.verifyRecords(ctx, pace, func(ordinal uint32, _ *header, damage error) {
@@ -67,7 +67,7 @@ func (sc *scrubber) scrub(ctx context.Context, s *segment) error {
 		damaged = true
 	})
 	if damaged {
-		err = errors.Join(err, l.dropDamaged(ctx, sc.owner, s))
+		err = errors.Join(err, dropDamaged(ctx, sc.owner, s))
 	}
 	return err
 }
@@ -84,6 +84,8 @@ func (s *segment) verifyRecords(ctx context.Context, pace func(int64) error, res
 	s.pins.Add(1)
 	s.ledger.mu.Unlock()
 	defer s.unpin()
+	s.scrubbed.Store(true)
+	defer s.scrubbed.Store(false)
 
 	raw := make([]byte, 0, maxHeader)
 	for ordinal := range uint32(count) {

@@ -3,9 +3,11 @@ package mmapdisk
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"slices"
 
 	"github.com/blockd/blockd/internal/lockorder"
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // maxUnsealed bounds the full segments that wait for their sync, and with them
@@ -18,8 +20,6 @@ type sealer struct {
 	files  *files
 	marker *marker
 	syncer *syncer
-
-	progress chan struct{} // closed and replaced after each seal; guarded by ledger.mu
 }
 
 func (se *sealer) run(ctx context.Context) {
@@ -36,7 +36,7 @@ func (se *sealer) await(ctx context.Context, limit int64) error {
 	l := se.ledger
 	for {
 		l.mu.Lock()
-		unsealed, progress := l.total.unsealed, se.progress
+		unsealed, progress := l.total.unsealed, l.sealed
 		l.mu.Unlock()
 		if l.closed.Load() {
 			return ErrClosed
@@ -59,13 +59,11 @@ func (se *sealer) sealAll() {
 		if s == nil {
 			return
 		}
+		var err error
 		if wantsTable {
-			// A segment without its table loses nothing. It is only slower to open.
-			if err := se.addTable(context.Background(), s); err != nil {
-				se.ledger.log.Warn("cannot seal a segment", "file", s.path(), "error", err)
-			}
+			err = se.addTable(context.Background(), s)
 		}
-		se.finish(s)
+		se.finish(s, err)
 	}
 }
 
@@ -74,26 +72,36 @@ func (se *sealer) next() (s *segment, wantsTable bool) {
 	l := se.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.toSeal) == 0 {
+	i := slices.IndexFunc(l.toSeal, func(s *segment) bool { return s.dir.standing != hung })
+	if i < 0 {
 		return nil, false
 	}
-	s, l.toSeal = l.toSeal[0], l.toSeal[1:]
-	if len(l.toSeal) > 0 {
+	s = l.toSeal[i]
+	l.toSeal = slices.Delete(l.toSeal, i, i+1)
+	if len(l.toSeal) > i {
 		l.sealBell.Ring()
 	}
 	return s, s.live > 0 && !s.suspect && !s.dir.isAside()
 }
 
-// finish moves a segment on, and wakes those who wait for that.
-func (se *sealer) finish(s *segment) {
-	se.ledger.mu.Lock()
-	defer se.ledger.mu.Unlock()
+// finish moves a segment on, and wakes those who wait for that. A segment without its
+// table loses nothing, and is only slower to open.
+func (se *sealer) finish(s *segment, tableErr error) {
+	l := se.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if tableErr != nil && s.dir.standing == hung {
+		l.toSeal = append(l.toSeal, s)
+		return
+	}
+	if tableErr != nil {
+		l.log.Warn("cannot seal a segment", "file", s.path(), "error", tableErr)
+	}
 	if s.count > 0 {
 		s.resizeWords(s.count)
 	}
-	se.ledger.move(s, sealed)
-	close(se.progress)
-	se.progress = make(chan struct{})
+	l.move(s, sealed)
+	l.sealerMoved()
 }
 
 // addTable syncs a segment and only then gives it a table, so a table vouches
@@ -115,19 +123,20 @@ func (se *sealer) addTable(ctx context.Context, s *segment) error {
 	}
 	end, err := se.writeTable(ctx, s, dead)
 	if err == nil {
-		err = se.files.with(ctx, s, func(f vfs.File) error { return f.Truncate(end) })
+		err = se.files.forWriting(ctx, s, func(f *watched.File) error { return f.Truncate(ctx, end) })
 	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.changed(s, changedTable)
-	if errors.Is(err, ErrCorrupt) {
+	if errors.Is(err, ErrCorrupt) || errors.Is(err, fs.ErrPermission) {
 		l.distrust(s, err)
 	}
 	if err != nil {
 		return l.blameLocked(s.dir, err)
 	}
 	s.size.Store(end)
+	s.hasTable = true
 	return nil
 }
 
@@ -141,7 +150,7 @@ func (se *sealer) writeTable(ctx context.Context, s *segment, dead []bool) (int6
 	table, off := buf[:0], s.end
 	f := footer{table: s.end, count: uint32(s.count)}
 	write := func() error {
-		err := se.files.with(ctx, s, func(f vfs.File) error { return f.WriteAt(off, table) })
+		err := se.files.forWriting(ctx, s, func(f *watched.File) error { return f.WriteAt(ctx, off, table) })
 		se.ledger.written.Add(int64(len(table)))
 		table, off = table[:0], off+int64(len(table))
 		return err

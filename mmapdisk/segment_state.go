@@ -54,7 +54,7 @@ var transitions = []transition{
 	{full, sealed, "sealer", "it has been given a table, or cannot have one"},
 	{full, retired, "sealer", "its records died before it was sealed"},
 	{sealed, retired, "marker", "its last record was deleted, replaced, moved or evicted"},
-	{retired, removed, "remover", "its file has been unlinked, or its directory is set aside"},
+	{retired, removed, "remover", "its file has been unlinked, or its directory is set aside for good"},
 }
 
 // assertTransition panics unless transitions allows the step.

@@ -11,11 +11,11 @@ func TestCheckedBuildsRefuseAStepThatIsNotInTheTable(t *testing.T) {
 	d, err := newDisk(Options{})
 	check(t, err)
 	defer func() { check(t, d.release()) }()
-	dir := newDir(t.TempDir())
-	dir.fs, err = vfs.OpenDir(dir.path, true)
+	path := t.TempDir()
+	raw, err := vfs.OpenDir(path, true)
 	check(t, err)
-	defer dir.fs.Close()
-	s := d.ledger.addSegment(dir, 1)
+	defer raw.Close()
+	s := d.ledger.addSegment(d.ledger.newDir(path, raw, 1), 1)
 	d.ledger.move(s, spare)
 
 	defer func() {

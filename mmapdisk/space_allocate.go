@@ -7,8 +7,8 @@ import (
 	"slices"
 	"sort"
 
-	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // filesystemSlack is left free for the filesystem's own needs.
@@ -109,6 +109,9 @@ func (a *allocator) createIn(ctx context.Context, dir *dir, want request) (*segm
 	if err != nil {
 		return nil, err
 	}
+	if err := a.checkKeyFiles(ctx, dir); err != nil {
+		return nil, err
+	}
 	l := a.ledger
 	l.mu.Lock()
 	size, err := a.grant(dir, free, 0, want)
@@ -125,19 +128,28 @@ func (a *allocator) createIn(ctx context.Context, dir *dir, want request) (*segm
 	l.recount(s)
 	l.mu.Unlock()
 
-	err = a.files.withNew(ctx, s, func(f vfs.File) error {
+	err = a.files.withNew(ctx, s, func(f *watched.File) error {
 		dir.syncs.note()
-		if err := f.Allocate(0, size); err != nil {
+		if err := f.Allocate(ctx, 0, size); err != nil {
 			return err
 		}
-		return f.WriteAt(0, segmentHeader(marks, l.keys.id()))
+		return f.WriteAt(ctx, 0, segmentHeader(marks, l.keys.id()))
 	})
 	if err != nil {
 		l.abandon(s)
-		a.remover.remove(s) // a failed allocation keeps the blocks that it got
+		a.remover.remove(ctx, s) // a failed allocation keeps the blocks that it got
 		return nil, l.blame(dir, err)
 	}
 	return s, nil
+}
+
+// checkKeyFiles refuses a directory that has been emptied of its keys, if it is the only
+// one that had them. Nothing written there could be read after the next Open.
+func (a *allocator) checkKeyFiles(ctx context.Context, dir *dir) error {
+	if a.ledger.keys == nil || len(a.ledger.dirs) > 1 || !dir.lacks(ctx, keyFiles[0]) || !dir.lacks(ctx, keyFiles[1]) {
+		return nil
+	}
+	return a.ledger.blame(dir, fmt.Errorf("the KEY files of %s have been removed; reopen the store", dir.path))
 }
 
 // extend lengthens a private segment whose file has from bytes.
@@ -155,17 +167,30 @@ func (a *allocator) extend(ctx context.Context, s *segment, from int64, want req
 	if err != nil {
 		return err
 	}
-	err = a.files.with(ctx, s, func(f vfs.File) error { return f.Allocate(from, from+more) })
-	return l.blame(s.dir, err)
+	err = a.files.forWriting(ctx, s, func(f *watched.File) error {
+		err := f.Allocate(ctx, from, from+more)
+		if err != nil {
+			_ = f.Truncate(ctx, from) // A failed allocation keeps the blocks that it got.
+		}
+		return err
+	})
+	if err == nil {
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	s.size.Store(from)
+	l.recount(s)
+	return l.blameLocked(s.dir, err)
 }
 
 // freeIn returns the free bytes of a directory's filesystem.
 func (a *allocator) freeIn(ctx context.Context, dir *dir) (int64, error) {
-	if err := a.files.calls.Take(ctx); err != nil {
+	if err := dir.readSlots.Take(ctx); err != nil {
 		return 0, err
 	}
-	defer a.files.calls.Give()
-	_, free, err := dir.fs.Space()
+	defer dir.readSlots.Give()
+	_, free, err := dir.fs.Space(ctx)
 	return free, a.ledger.blame(dir, err)
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // Sync returns once all records, replacements and deletions so far would
@@ -30,6 +30,9 @@ func (d *Disk) Sync(ctx context.Context) error {
 // Sync is [Disk.Sync] for this record and for all deletions. It leaves other
 // unsynced files alone, and concurrent calls share their fsyncs.
 func (r *Record) Sync(ctx context.Context) error {
+	if r.s.ledger.closed.Load() {
+		return ErrClosed
+	}
 	if err := r.syncer.syncSegment(ctx, r.s); err != nil {
 		return err
 	}
@@ -63,21 +66,34 @@ func (sy *syncer) syncChanged(ctx context.Context, what change) error {
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, s := range sy.segmentsWith(what) {
-		group.Go(func() error { return sy.syncOrRemove(ctx, s) })
+		group.Go(func() error { return s.dir.unlessAside(sy.syncOrRemove(ctx, s)) })
 	}
 	errs := []error{flushErr, group.Wait()}
 	for _, dir := range sy.ledger.dirs {
 		if !dir.isAside() {
-			errs = append(errs, sy.syncDir(ctx, dir))
+			errs = append(errs, dir.unlessAside(sy.syncDir(ctx, dir)))
 		}
 	}
 	return firstError(errs)
+}
+
+// unlessAside drops the error of a directory that has been set aside meanwhile. What it
+// had not synced has been reported as lost, to those whom that concerns.
+func (dir *dir) unlessAside(err error) error {
+	if dir.isAside() {
+		return nil
+	}
+	return err
 }
 
 func (sy *syncer) segmentsWith(what change) (due []*segment) {
 	sy.ledger.mu.Lock()
 	defer sy.ledger.mu.Unlock()
 	for s, changes := range sy.ledger.unsynced {
+		// The records of a retired segment are all dead, so only its marks matter.
+		if s.state == retired && s.deadList != nil {
+			changes &= changedMarks
+		}
 		if changes&what != 0 && !s.dir.isAside() {
 			due = append(due, s)
 		}
@@ -89,14 +105,15 @@ func (sy *syncer) segmentsWith(what change) (due []*segment) {
 // out its dead bytes.
 func (sy *syncer) syncOrRemove(ctx context.Context, s *segment) error {
 	if s.unwanted.Load() {
-		if gone := sy.remover.remove(s); gone {
+		if gone := sy.remover.remove(ctx, s); gone {
 			return nil
 		}
 	}
 	return sy.syncSegment(ctx, s)
 }
 
-// syncSegment syncs a segment and its directory, and kills the records that its own replace.
+// syncSegment syncs a segment and its directory, and then kills the older records
+// that those in the segment replace.
 func (sy *syncer) syncSegment(ctx context.Context, s *segment) error {
 	l := sy.ledger
 	l.mu.Lock()
@@ -117,6 +134,7 @@ func (sy *syncer) syncSegment(ctx context.Context, s *segment) error {
 	sy.marker.noteDurable(s, count)
 	if s.durable == s.count && s.syncs.clean() {
 		delete(l.unsynced, s)
+		s.atRisk = versionRange{}
 	}
 	return nil
 }
@@ -132,10 +150,17 @@ func (sy *syncer) fsync(ctx context.Context, s *segment) error {
 		return s.syncErr
 	}
 	var attempted bool
-	err := sy.files.with(ctx, s, func(f vfs.File) error {
+	err := sy.files.forWriting(ctx, s, func(f *watched.File) error {
 		attempted = true
-		return f.Sync()
+		return f.Sync(ctx)
 	})
+	// The sync of a file that someone has unlinked succeeds, and saves nothing.
+	if err == nil && s.dir.lacks(ctx, s.name) {
+		err = fmt.Errorf("%s has been removed: %w", s.path(), errMissing)
+	}
+	if errors.Is(err, errMissing) {
+		sy.ledger.checkOpenFiles(ctx, s.dir)
+	}
 
 	l := sy.ledger
 	l.mu.Lock()
@@ -145,14 +170,11 @@ func (sy *syncer) fsync(ctx context.Context, s *segment) error {
 		return nil
 	}
 	err = l.blameLocked(s.dir, err)
-	if !attempted && !errors.Is(err, errMissing) {
+	if watched.Unanswered(err) || !attempted && !errors.Is(err, errMissing) {
 		return err // the kernel has dropped nothing, so a later call may succeed
 	}
 	s.syncErr = err
-	l.distrust(s, err)
-	if s.live < s.count { // write the marks again, in case this process is killed
-		sy.marker.queueMarks(s, span{0, uint32(s.count)})
-	}
+	sy.marker.keepBeside(s, err)
 	return err
 }
 
@@ -162,7 +184,11 @@ func (sy *syncer) syncDir(ctx context.Context, dir *dir) error {
 		if dir.syncErr != nil {
 			return dir.syncErr
 		}
-		if err := dir.fs.Sync(); err != nil {
+		err := dir.fs.Sync(ctx)
+		if watched.Unanswered(err) {
+			return err
+		}
+		if err != nil {
 			dir.syncErr = fmt.Errorf("%w; reopen the store to sync this directory again", err)
 			sy.ledger.setAside(dir, err)
 		}

@@ -5,10 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"sync/atomic"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A Write is one block for [Disk.Append].
@@ -94,15 +95,28 @@ func (a *appender) append(ctx context.Context, writes []Write) error {
 	return nil
 }
 
-// appendLarge writes a block that is too large to share a segment.
+// appendLarge writes a block that is too large to share a segment. If its file fails, it
+// tries one more.
 func (a *appender) appendLarge(ctx context.Context, write *Write) error {
 	s, err := a.privateFor(ctx, write)
 	if err != nil {
 		return err
 	}
+	err = a.fillPrivate(ctx, s, write)
+	if err == nil || !isFault(err) && !s.dir.isAside() {
+		return err
+	}
+	s, againErr := a.privateFor(ctx, write)
+	if againErr != nil {
+		return err
+	}
+	return a.fillPrivate(ctx, s, write)
+}
+
+func (a *appender) fillPrivate(ctx context.Context, s *segment, write *Write) error {
 	w := a.newWriter(ctx, s, write.ID, write.codec)
 	w.flags = write.flags
-	_, err = w.Write(write.Data)
+	_, err := w.Write(write.Data)
 	if err == nil {
 		write.Loc, err = w.Commit(write.Meta)
 	}
@@ -154,6 +168,7 @@ func (a *appender) place(ctx context.Context, b *batch) error {
 	}
 
 	rest := b.records
+	b.newest = a.ledger.lastNumber.Load()
 	for {
 		dirs := a.ledger.dirsToFill()
 		placed, err := a.placeAmong(ctx, dirs, b, rest)
@@ -198,12 +213,33 @@ func (a *appender) placeIn(ctx context.Context, dir *dir, b *batch, records []st
 			break
 		}
 		n, err := a.writeRecords(ctx, s, b, records[placed:])
-		if err != nil {
+		if err == nil {
+			placed += n
+			continue
+		}
+		if !isFault(err) || s.number > b.newest || dir.isAside() {
 			return placed, err
 		}
-		placed += n
+		if !a.leaveSickFile(ctx, s, err) {
+			return placed, err
+		}
 	}
 	return placed, nil
+}
+
+// leaveSickFile gives up a segment that has failed a write, and reports whether it did. If a
+// new file fails too then the whole disk is sick, and the room promised in s is worth keeping.
+func (a *appender) leaveSickFile(ctx context.Context, s *segment, cause error) bool {
+	if !errors.Is(cause, errMissing) && !errors.Is(cause, fs.ErrPermission) {
+		err := a.allocator.grow(ctx, withinLimit, func() bool { return true })
+		if err != nil && !isFull(err) {
+			return false
+		}
+	}
+	a.ledger.mu.Lock()
+	defer a.ledger.mu.Unlock()
+	a.ledger.distrust(s, cause)
+	return true
 }
 
 // activeFor returns a segment with room for cost bytes, if the directory has
@@ -212,7 +248,7 @@ func (a *appender) activeFor(dir *dir, cost int64) *segment {
 	l := a.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for !l.closed.Load() {
+	for !l.closed.Load() && !dir.isAside() {
 		if s := dir.active; s != nil && !s.suspect && s.free() >= cost {
 			return s
 		}
@@ -232,21 +268,25 @@ func (a *appender) writeRecords(ctx context.Context, s *segment, b *batch, recor
 	defer clear(b.parts)
 
 	var attempted bool
-	err := a.files.with(ctx, s, func(f vfs.File) error {
-		if err := s.initializeMarks(f, s.count+len(records)); err != nil {
+	err := a.files.forWriting(ctx, s, func(f *watched.File) error {
+		if err := s.initializeMarks(ctx, f, s.count+len(records)); err != nil {
 			return err
 		}
 		attempted = true
-		return f.WriteAt(s.end, b.parts...)
+		return f.WriteAt(ctx, s.end, b.parts...)
 	})
+
+	if errors.Is(err, watched.ErrLeftRunning) { // That write still reads the buffer.
+		b.buf = bytes.Clone(b.buf)
+	}
 
 	l := a.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if err == nil && s.dir.isAside() { // These records were not among those reported lost.
+		err = s.dir.health.trouble
+	}
 	if !attempted {
-		if errors.Is(err, errMissing) {
-			l.distrust(s, err)
-		}
 		return 0, l.blameLocked(s.dir, err)
 	}
 	l.written.Add(records[len(records)-1].end() - s.end)
@@ -269,12 +309,12 @@ func (a *appender) writeRecords(ctx context.Context, s *segment, b *batch, recor
 
 // initializeMarks sees to it that the file has live marks for count records. The caller
 // has the turn to append.
-func (s *segment) initializeMarks(f vfs.File, count int) error {
+func (s *segment) initializeMarks(ctx context.Context, f *watched.File, count int) error {
 	if count <= s.initialized {
 		return nil
 	}
 	upTo := min(count+marksPerWrite, s.marks)
-	if err := f.WriteAt(marksOffset+int64(s.initialized), bytes.Repeat([]byte{markLive}, upTo-s.initialized)); err != nil {
+	if err := f.WriteAt(ctx, marksOffset+int64(s.initialized), bytes.Repeat([]byte{markLive}, upTo-s.initialized)); err != nil {
 		return err
 	}
 	s.initialized = upTo

@@ -22,6 +22,7 @@ type batch struct {
 	records []staged
 	parts   [][]byte // for one call of WriteAt
 	chunker chunker
+	newest  uint64 // the number of the newest segment when placing began
 }
 
 // A staged record is encoded, but does not know its place yet.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // Delete kills a record and the records that it replaces. Nobody may pin it
@@ -189,35 +189,65 @@ func (m *marker) writeAllMarks(ctx context.Context) error {
 	return firstError(errs)
 }
 
+// writeMarks writes a segment's queued marks. Those of a hung directory stay queued.
 func (m *marker) writeMarks(ctx context.Context, s *segment) error {
 	l := m.ledger
 	s.removing.RLock()
 	defer s.removing.RUnlock()
 	l.mu.Lock()
-	ordinals := s.unmarked
-	s.unmarked = span{}
-	delete(l.unmarked, s)
+	ordinals, standing := s.unmarked, s.dir.standing
+	if standing != hung {
+		s.unmarked = span{}
+		delete(l.unmarked, s)
+	}
 	l.mu.Unlock()
-	if s.unlinked || s.dir.isAside() {
+	if s.unlinked || standing != inUse {
 		return nil
 	}
 
+	err := m.writeInFile(ctx, s, ordinals)
+	if errors.Is(err, errMissing) && s.dir.present(ctx) {
+		return nil // The file is lost, and nothing can come back from it.
+	}
+	if isFault(err) {
+		err = m.writeInFile(ctx, s, ordinals) // One failure is not worth a list of the dead.
+	}
+	l.mu.Lock()
+	if err == nil {
+		l.changed(s, changedMarks)
+	} else if isFault(err) && !errors.Is(err, errMissing) && s.deadList == nil {
+		s.deadList = deadList{}
+		l.distrust(s, err)
+	}
+	keptBeside := s.deadList != nil
+	l.mu.Unlock()
+	if keptBeside {
+		listErr := m.writeDeadList(ctx, s)
+		if err != nil {
+			err = listErr
+		}
+	}
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err == nil && !s.dir.isAside() {
+		return nil
+	}
+	m.queueMarks(s, ordinals)
+	if s.dir.isAside() { // The disk is absent now, so the caller remembers these deletes.
+		return nil
+	}
+	return l.blameLocked(s.dir, err)
+}
+
+func (m *marker) writeInFile(ctx context.Context, s *segment, ordinals span) error {
 	marks := bytes.Repeat([]byte{markLive}, int(ordinals.to-ordinals.from))
 	for i := range marks {
 		if s.word(ordinals.from + uint32(i)).has(flagDead) {
 			marks[i] = markDead
 		}
 	}
-	err := m.files.with(ctx, s, func(f vfs.File) error { return f.WriteAt(marksOffset+int64(ordinals.from), marks) })
-	if errors.Is(err, errMissing) && s.dir.present() {
-		return nil // the file is lost, and nothing can come back from it
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if err != nil {
-		m.queueMarks(s, ordinals)
-		return l.blameLocked(s.dir, err)
-	}
-	l.changed(s, changedMarks)
-	return nil
+	return m.files.forWriting(ctx, s, func(f *watched.File) error {
+		return f.WriteAt(ctx, marksOffset+int64(ordinals.from), marks)
+	})
 }

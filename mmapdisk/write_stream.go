@@ -2,10 +2,11 @@ package mmapdisk
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/blockd/blockd/internal/lockorder"
-	"github.com/blockd/blockd/internal/vfs"
+	"github.com/blockd/blockd/internal/watched"
 )
 
 // A Writer streams one block into a segment of its own. Nothing of it is found
@@ -129,7 +130,7 @@ func (w *Writer) writeChunks(p []byte) error {
 	var scratch *chunkBuffer
 	if w.chunker.transforms() {
 		scratch = getChunkBuffer()
-		defer scratch.release()
+		defer w.releaseBuffer(scratch)
 	}
 	plain := 0 // bytes at the start of p that are stored as they are, and not written yet
 	for plain < len(p) {
@@ -163,7 +164,7 @@ func (w *Writer) writeAt(off int64, a, b []byte) error {
 	if w.err != nil {
 		return w.err
 	}
-	err := w.appender.files.with(w.ctx, w.s, func(f vfs.File) error { return f.WriteAt(off, a, b) })
+	err := w.appender.files.forWriting(w.ctx, w.s, func(f *watched.File) error { return f.WriteAt(w.ctx, off, a, b) })
 	w.err = l.blame(w.s.dir, err)
 	return w.err
 }
@@ -202,6 +203,9 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 	if l.closed.Load() {
 		return 0, ErrClosed
 	}
+	if err == nil && s.dir.isAside() { // This record was not among those reported lost.
+		err = s.dir.health.trouble
+	}
 	s.add(&h, w.flags)
 	l.changed(s, changedRecords)
 	l.move(s, full)
@@ -212,10 +216,18 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 	return s.loc(0), nil
 }
 
+// releaseBuffer lets others have a buffer, unless a write that was left running may still
+// read it: they could fill it with decrypted bytes.
+func (w *Writer) releaseBuffer(b *chunkBuffer) {
+	if !errors.Is(w.err, watched.ErrLeftRunning) {
+		b.release()
+	}
+}
+
 // Close discards the block unless it was committed.
 func (w *Writer) Close() error {
 	if w.partial != nil {
-		w.partial.release()
+		w.releaseBuffer(w.partial)
 	}
 	if w.s != nil {
 		w.appender.ledger.abandon(w.s)

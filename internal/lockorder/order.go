@@ -10,6 +10,11 @@
 // while it holds nothing.
 package lockorder
 
+// HoldsNone asserts that the calling goroutine holds no lock that has a rank.
+func HoldsNone() { MayWait(outermost) }
+
+const outermost Rank = 1
+
 // A Rank is a lock's place in the order.
 type Rank uint8
 

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/blockd/blockd/internal/lockorder"
 )
 
 const (
@@ -52,6 +54,9 @@ func (h *handler) Handle(ctx context.Context, record slog.Record) error {
 	h.mu.Unlock()
 	if w.seen > burst {
 		return nil
+	}
+	if _, deferred := h.Handler.(*queue); !deferred {
+		lockorder.HoldsNone() // The user's logger may be slow, or call back.
 	}
 	return h.Handler.Handle(ctx, record)
 }

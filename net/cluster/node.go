@@ -102,7 +102,7 @@ func (n *Node) join(ctx context.Context) (err error) {
 	if err := n.options.complete(); err != nil {
 		return err
 	}
-	n.log = throttle.Logger(n.options.Logger)
+	n.log = throttle.Deferred(n.options.Logger)
 	report := n.reportLoss
 	if claimed := backend.Of(n.store).Lost.CompareAndSwap(nil, &report); !claimed {
 		return fmt.Errorf("%w: the store is a node already", blockd.ErrInvalidOption)
@@ -205,6 +205,7 @@ func (n *Node) Close() error {
 		n.end(blockd.ErrClosed)
 		n.workers.Wait()
 		n.peers.closeAll()
+		defer throttle.Flush(n.log)
 		if n.etcd != nil {
 			n.leave()
 			n.etcd.client.Close()
