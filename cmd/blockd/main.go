@@ -56,7 +56,8 @@ The exit status is 0 for success, 1 for a failure, 2 for bad usage and 130 after
 
 // An invocation is what every command's Run is given.
 type invocation struct {
-	ctx     context.Context // ends at SIGINT or SIGTERM
+	ctx     context.Context  // ends at SIGINT or SIGTERM
+	hangups <-chan os.Signal // SIGHUP, for the daemon
 	parsed  *kong.Context
 	console cli.Console
 	log     *slog.Logger
@@ -78,6 +79,9 @@ func run(args []string) int {
 	if len(args) == 0 {
 		args = []string{"--help"}
 	}
+	// The daemon must outlive a SIGHUP from its first moment to its last.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
 	console := cli.Console{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
 	parser := newParser()
 	kongplete.Complete(parser)
@@ -93,9 +97,10 @@ func run(args []string) int {
 		// Neither a second signal nor a log reader that left may cost unsaved blocks.
 		signal.Ignore(syscall.SIGPIPE)
 	} else {
+		signal.Reset(syscall.SIGHUP)
 		context.AfterFunc(ctx, stop) // a second signal kills
 	}
-	err = parsed.Run(invocation{ctx, parsed, console, slog.New(slog.NewTextHandler(os.Stderr, nil))})
+	err = parsed.Run(invocation{ctx, hangups, parsed, console, slog.New(slog.NewTextHandler(os.Stderr, nil))})
 	if err == nil {
 		return 0
 	}

@@ -44,7 +44,7 @@ func (*serveCmd) Help() string {
 func (c *serveCmd) Run(in invocation) (err error) {
 	in.log = config.Logger(in.console.Err, c.LogFormat, c.LogLevel)
 	d := daemon.Config{
-		Dir: c.Dir[0], Listen: c.Listen,
+		Dir: c.Dir[0], Listen: c.Listen, Reload: in.hangups,
 		Store: blockd.Options{
 			Memory: int64(c.Memory), Disk: int64(c.Disk), ExtraDirs: c.Dir[1:], EvictWhenFull: c.WhenFull.On,
 			Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,

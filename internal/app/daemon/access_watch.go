@@ -51,24 +51,41 @@ func unchanged(a, b os.FileInfo) bool {
 	return os.SameFile(a, b) && a.Size() == b.Size() && a.ModTime().Equal(b.ModTime()) && a.Mode() == b.Mode()
 }
 
-// follow refreshes the value until ctx ends. A nil value has nothing to follow.
-func (w *watched[T]) follow(ctx context.Context, log *slog.Logger) {
+// reload is refresh with a log. If asked is set, it reads even files that look the
+// same. A nil value has nothing to reload.
+func (w *watched[T]) reload(asked bool, log *slog.Logger) {
 	if w == nil {
 		return
 	}
-	tick := time.Tick(reloadEvery)
+	if asked {
+		w.seen = nil
+	}
+	changed, err := w.refresh()
+	switch {
+	case err != nil:
+		log.Error("cannot reload; keeping what was there", "what", w.what, "error", err)
+	case changed:
+		log.Info("reloaded", "what", w.what)
+	}
+}
+
+// follow reloads what has changed, and everything at each signal, until ctx ends.
+func (g guard) follow(ctx context.Context, signals <-chan os.Signal, log *slog.Logger) {
+	var tick <-chan time.Time
+	if g.rules != nil || g.tls != nil {
+		tick = time.Tick(reloadEvery)
+	}
 	for {
+		var asked bool
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
+		case signal := <-signals:
+			asked = true
+			log.Info("reloading", "signal", signal.String(), "users", g.rules != nil, "certificates", g.tls != nil)
 		}
-		changed, err := w.refresh()
-		switch {
-		case err != nil:
-			log.Error("cannot reload; keeping what was there", "what", w.what, "error", err)
-		case changed:
-			log.Info("reloaded", "what", w.what)
-		}
+		g.rules.reload(asked, log)
+		g.tls.reload(asked, log)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"sync"
 
 	"github.com/dustin/go-humanize"
@@ -29,6 +30,8 @@ type Config struct {
 	// Cluster names no etcd for a daemon on its own.
 	Cluster cluster.Options
 	Spark   Spark
+	// Reload asks for the files of Access to be read again.
+	Reload <-chan os.Signal
 }
 
 // Run serves until ctx ends. It returns nil only if every block has been saved.
@@ -60,8 +63,7 @@ func Run(ctx context.Context, c Config) error {
 	running, stop := context.WithCancel(context.Background())
 	defer stop()
 	background.Go(func() { limitHeap(running, c.Store.Memory) })
-	background.Go(func() { g.rules.follow(running, log) })
-	background.Go(func() { g.tls.follow(running, log) })
+	background.Go(func() { g.follow(running, c.Reload, log) })
 
 	store, err := blockd.Open(c.Dir, c.Store)
 	if err != nil {
