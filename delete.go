@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // Delete removes a block, or fails with [ErrNotFound]. Its readers keep it until
@@ -45,6 +46,17 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 		s.table.deletes.note(kind, name, version)
 	}
 	err = errors.Join(err, s.absentees.recordDeletes(ctx))
-	s.window.NoteFrom(version)
+	if err == nil && n > 0 {
+		err = s.acknowledgeDelete(ctx, version)
+	}
 	return n, s.gate.explain(err)
+}
+
+func (s *Store) acknowledgeDelete(ctx context.Context, version uint64) (err error) {
+	call := cmp.Or(verdict.CallOf(ctx), new(verdict.Call))
+	call.Receipt, err = s.acknowledge(ctx, call.Caller, version, false)
+	if errors.Is(err, ErrDiskFull) { // Only deletes can make room for the journal.
+		return nil
+	}
+	return err
 }

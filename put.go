@@ -187,19 +187,23 @@ func (p *put) commit(ctx context.Context) error {
 	}
 	l.unlock()
 
-	if p.level() != MemoryOnly {
-		defer s.window.NoteFrom(e.Version)
-	}
 	switch {
 	case p.options.Durable:
-		return record.Sync(ctx)
+		err = record.Sync(ctx)
 	case p.level() == MemoryOnly && (old.Disk != 0 || s.disk.Absent()):
 		s.table.deletes.note(deletedID, p.id, e.Version)
-		return s.absentees.recordDeletes(ctx)
+		err = s.absentees.recordDeletes(ctx)
 	case p.level() == MemoryOnly || p.options.HasTTL: // An earlier version's delete may be unrecorded.
-		return s.disk.Flush(ctx)
+		err = s.disk.Flush(ctx)
 	}
-	return nil
+	if err != nil || p.level() == MemoryOnly {
+		return err
+	}
+	receipt, err := s.acknowledge(ctx, p.options.Caller, e.Version, p.options.Durable)
+	if p.options.Result != nil {
+		p.options.Result.Receipt = receipt
+	}
+	return err
 }
 
 // publish makes the block the locked id's own, after writing it if that cannot wait.

@@ -38,6 +38,7 @@ type Store struct {
 	reader    *reader
 	allocator *allocator
 	spiller   *spiller
+	journal   *journal
 	absentees *absentees
 	table     *table
 	memory    *memoryTier
@@ -94,6 +95,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	deletes := &deleteLog{}
 	s.table = newTable(found, s.memory, s.heap, deletes, s.log, &shared.Lost)
 	s.absentees = newAbsentees(s.table, s.disk, deletes, s.log)
+	s.journal = newJournal(s.table, s.disk, s.log)
 	s.spiller = newSpiller(s.gate, s.table, s.memory, s.disk, s.log)
 	s.allocator = &allocator{gate: s.gate, memory: s.memory, spiller: s.spiller}
 	s.reader = &reader{
@@ -102,13 +104,15 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	}
 	s.budgets = &taskBudgets{gate: s.gate, memory: s.memory, allocator: s.allocator, heap: s.heap}
 
-	shared.Heap, shared.Values = s.heap, values{s}
+	shared.Heap, shared.Values, shared.Losses = s.heap, values{s}, &s.table.losses
 	shared.Flights.Closed = s.gate.ctx.Done()
 	return s, nil
 }
 
-// recover removes the blocks that were deleted, or have expired, behind the disk's back.
+// recover reads the journal, and removes the blocks that were deleted, or have expired,
+// behind the disk's back.
 func (s *Store) recover() error {
+	s.journal.load(s.gate.ctx)
 	if err := s.absentees.replay(s.gate.ctx, len(s.options.ExtraDirs) > 0); err != nil {
 		return err
 	}
@@ -135,6 +139,9 @@ func (s *Store) Close() error {
 	_, scratchErr := s.table.removePrefix(ctx, backend.Scratch)
 	saveErr := s.spiller.saveAll(ctx)
 	deletesErr := s.absentees.recordDeletes(ctx)
+	if saveErr == nil && deletesErr == nil {
+		s.journal.close(ctx)
+	}
 	if err := errors.Join(valuesErr, scratchErr, saveErr, deletesErr, s.release()); err != nil {
 		return fmt.Errorf("close store: %w", err)
 	}

@@ -46,6 +46,8 @@ func (s *Store) keepHouse(tick time.Duration) {
 			s.log.Warn("cannot record deletes", "error", err)
 		}
 
+		s.journal.update(s.gate.ctx)
+
 		idle++
 		if now := s.table.puts.Load() + s.reader.reloads.Load(); now != arrivals {
 			arrivals, idle = now, 0

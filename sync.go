@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,15 +17,62 @@ import (
 // damage, Sync saves the rest and fails, once. The syncs of Options.SyncEvery and of a
 // server's callers do not take that news away.
 func (s *Store) Sync(ctx context.Context) (err error) {
-	if q := verdict.Asked(ctx); q != nil {
-		err = s.sync(ctx, q.Span)
-	} else {
+	switch call := verdict.CallOf(ctx); {
+	case call == nil:
 		err = s.window.Sync(func(writes verdict.Span) error { return s.sync(ctx, writes) })
+	case call.Caller == verdict.Plain:
+		err = s.syncPlain(ctx)
+	default:
+		call.Latest = s.table.latestVersion()
+		err = s.sync(ctx, call.Writes)
+		call.Doubt = s.journal.doubt(call.Writes)
 	}
 	if err != nil {
 		return fmt.Errorf("sync: %w", s.gate.explain(err))
 	}
 	return nil
+}
+
+// syncPlain is Sync for the callers over plain HTTP. They cannot look into a doubt, so
+// a crash that came upon their unsaved writes counts as a loss.
+func (s *Store) syncPlain(ctx context.Context) error {
+	err := s.journal.plain.Sync(func(writes verdict.Span) error {
+		err := s.sync(ctx, writes)
+		if err == nil {
+			err = s.journal.crashes.Judge(writes)
+		}
+		return cmp.Or(ctx.Err(), err) // A caller that has left is told nothing.
+	})
+	if errors.Is(err, verdict.ErrLost) { // The next run must not tell them again.
+		s.journal.use()
+	}
+	s.updateJournal(ctx)
+	return err
+}
+
+func (s *Store) updateJournal(ctx context.Context) {
+	if err := s.gate.enter(ctx); err != nil {
+		return // Close does it, or else the housekeeping.
+	}
+	defer s.gate.leave()
+	ctx, cancel := s.gate.untilClose(ctx)
+	defer cancel()
+	s.journal.update(ctx)
+}
+
+// acknowledge enters a write, which has a version, in the windows that it belongs to.
+func (s *Store) acknowledge(ctx context.Context, to verdict.Caller, version uint64, durable bool) (verdict.Receipt, error) {
+	s.window.NoteFrom(version)
+	if to == verdict.Program {
+		return verdict.Receipt{}, nil
+	}
+	receipt := verdict.Receipt{Span: verdict.Span{First: version, Last: s.table.latestVersion()}, Durable: durable}
+	if covered := s.journal.note(to, receipt); covered {
+		return receipt, nil
+	}
+	ctx, cancel := s.gate.untilClose(ctx)
+	defer cancel()
+	return receipt, s.journal.markUnsaved(ctx)
 }
 
 // sync saves everything, and then says whether any of some writes were lost.
@@ -53,6 +101,8 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 }
 
 func (s *Store) save(ctx context.Context) error {
+	began := s.table.newVersion() // It is above the receipts of all the writes that have returned.
+
 	// Whatever fails, the rest is still worth syncing.
 	valuesErr := s.heap.Sync(ctx)
 	saveErr := s.spiller.saveAll(ctx)
@@ -60,6 +110,9 @@ func (s *Store) save(ctx context.Context) error {
 	syncErr := s.disk.Sync(ctx)
 	if err := errors.Join(valuesErr, saveErr, deletesErr); err != nil {
 		return err
+	}
+	if syncErr == nil {
+		s.journal.noteSaved(began)
 	}
 	return syncErr
 }
@@ -70,5 +123,6 @@ func (s *Store) keepSyncing() {
 		if err != nil && !s.gate.closed.Load() {
 			s.log.Error("cannot sync", "error", err)
 		}
+		s.updateJournal(s.gate.ctx)
 	})
 }

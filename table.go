@@ -103,6 +103,17 @@ func (t *table) publish(l lock, id string, e entry) error {
 	return nil
 }
 
+// writeOwn writes and publishes a small block of the store's own. It may use the room
+// that is kept for compaction, because deletes need it and have to work on a full disk.
+func (t *table) writeOwn(ctx context.Context, l lock, id string, version uint64, data []byte) error {
+	e := entry{Version: version, Size: int64(len(data)), Flags: uint8(DiskOnly)}
+	writes := []mmapdisk.Write{{Meta: e.meta([]byte(id)), Data: data}}
+	if err := t.disk.Append(ctx, writes); err != nil {
+		return err
+	}
+	return t.publish(l, id, e.savedAt(writes[0].Loc))
+}
+
 // A cause says why a block leaves the table.
 type cause uint8
 

@@ -101,8 +101,6 @@ func (a *absentees) recordDeletes(ctx context.Context) error {
 	return nil
 }
 
-// writeTombstone may use the room that is kept for compaction, because deletes have to
-// work on a full disk.
 func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
 	if a.tombstones >= maxTombstones {
 		return a.giveUp(ctx)
@@ -116,12 +114,7 @@ func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
 	if old.Version >= t.below {
 		return nil
 	}
-	e := entry{Version: t.below, Flags: uint8(DiskOnly)}
-	writes := []mmapdisk.Write{{Meta: e.meta([]byte(t.id))}}
-	if err := a.disk.Append(ctx, writes); err != nil {
-		return err
-	}
-	if err := a.table.publish(l, t.id, e.savedAt(writes[0].Loc)); err != nil {
+	if err := a.table.writeOwn(ctx, l, t.id, t.below, nil); err != nil {
 		return err
 	}
 	if !exists {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/internal/heappool"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // A Source yields the bytes of one version of a block. Ranges are never empty
@@ -80,6 +81,8 @@ type PutOptions struct {
 	Size        int64
 	HasReplicas bool
 	Replicas    int
+	// Caller is whom the put is made for.
+	Caller verdict.Caller
 	// Result, if set, is filled in when the block is published.
 	Result *PutResult
 	// Value, if set, is the unsaved value that the put saves. The put fails with
@@ -116,6 +119,7 @@ func (o *PutOptions) Problem(size int64) string {
 type PutResult struct {
 	Version  uint64
 	Replaced bool
+	Receipt  verdict.Receipt
 }
 
 // ReadOptions is the sum of some blockd.ReadOption values.

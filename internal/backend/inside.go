@@ -8,6 +8,7 @@ import (
 
 	"github.com/blockd/blockd/internal/flight"
 	"github.com/blockd/blockd/internal/heappool"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // An id that begins with one of these is hidden. It is not listed or counted
@@ -80,6 +81,8 @@ type Internals struct {
 	Replicas atomic.Int64
 	// Lost, if set, is told of each Replica that goes unasked. It must not wait.
 	Lost atomic.Pointer[func(id string, how Loss)]
+	// Losses has the versions that may have been lost.
+	Losses *verdict.Log
 }
 
 // A Handle is embedded in blockd.Store. It has nothing exported, so it adds

@@ -29,6 +29,8 @@ const (
 	// Upload guards the room that a native put's bytes land in. The goroutine that
 	// holds it also sends replies, and so closes blocks, which may be a cluster's.
 	Upload
+	// Reconcile is the turn to compare a node's replicas with the catalogue.
+	Reconcile
 	// Replica is a node's sole right to add or drop its replica of one id. It is held
 	// while that replica is copied.
 	Replica
@@ -61,6 +63,8 @@ const (
 	Reclaim
 	// Spill is the turn to write blocks out of memory, for an eviction or a Sync.
 	Spill
+	// Journal is the turn to write what Syncs must know after a restart.
+	Journal
 	// Tombstones is the turn to record the deletes that an absent directory misses.
 	Tombstones
 	// ID is the sole right to change one id. It is held while that id is written.

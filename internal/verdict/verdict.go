@@ -6,11 +6,15 @@
 // were acknowledged to it since its last verdict. A Sync saves, and then fails if a
 // loss overlaps the window. Either way the caller has been told, and the window starts
 // again.
+//
+// A crash leaves a doubt and not a loss, as some of the writes since the last save may
+// have survived. A caller that has kept a list of its writes looks for each of those.
 package verdict
 
 import (
 	"context"
 	"errors"
+	"math"
 )
 
 // ErrLost is in the error of a Sync that has saved what there was to save, and reports
@@ -22,6 +26,9 @@ type Span struct {
 	First uint64 `json:"first,string"`
 	Last  uint64 `json:"last,string"`
 }
+
+// From returns the span that begins at first and has no end.
+func From(first uint64) Span { return Span{first, math.MaxUint64} }
 
 // Empty reports whether s has no place in it.
 func (s Span) Empty() bool { return s.Last == 0 || s.First > s.Last }
@@ -42,21 +49,50 @@ func (s Span) Join(other Span) Span {
 	return Span{min(s.First, other.First), max(s.Last, other.Last)}
 }
 
-// A Question is a Sync made for somebody else, whose window the asker keeps. With an
-// empty span, the Sync only saves.
-type Question struct {
+// A Caller says who keeps the window that a write belongs to.
+type Caller uint8
+
+const (
+	// Program is whoever calls the store or the node itself, which keeps its window.
+	Program Caller = iota
+	// Native is a client, which keeps a list of its own writes.
+	Native
+	// Plain stands for all callers over plain HTTP. They have no session, so their
+	// window has to outlast the process.
+	Plain
+)
+
+// A Receipt places a write. It is empty for one that cannot be lost.
+type Receipt struct {
+	// Span reaches from the write's own place to that of its acknowledgement.
 	Span Span
+	// Durable says that no crash can take the write.
+	Durable bool
 }
 
-type questionKey struct{}
+// A Call is a delete or a Sync that is made for somebody else.
+type Call struct {
+	Caller Caller
+	// Receipt is set by a delete.
+	Receipt Receipt
 
-// Ask returns a context with which a Sync answers q, and leaves its own window alone.
-func Ask(ctx context.Context, q *Question) context.Context {
-	return context.WithValue(ctx, questionKey{}, q)
+	// Writes is the window for a Sync to judge, unless the caller is Plain. If it is
+	// empty, the Sync only saves.
+	Writes Span
+	// Doubt is set by a Sync that succeeds. Writes in it may have been lost, and only
+	// a caller that knows their ids can find out.
+	Doubt Span
+	// Latest is set by a store's Sync to the last version that was given out before it.
+	Latest uint64
 }
 
-// Asked returns nil unless ctx comes from [Ask].
-func Asked(ctx context.Context) *Question {
-	q, _ := ctx.Value(questionKey{}).(*Question)
-	return q
+type callKey struct{}
+
+// For returns a context with which a delete or a Sync is made for c.Caller.
+func For(ctx context.Context, c *Call) context.Context { return context.WithValue(ctx, callKey{}, c) }
+
+// CallOf returns nil unless ctx comes from [For].
+func CallOf(ctx context.Context) *Call {
+	c, _ := ctx.Value(callKey{}).(*Call)
+	return c
 }

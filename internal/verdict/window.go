@@ -41,7 +41,7 @@ func (w *Window) Note(write Span) {
 // For the later ones it then costs one atomic load.
 func (w *Window) NoteFrom(first uint64) {
 	if noted := w.endless.Load(); noted == 0 || first < noted {
-		w.Note(Span{first, math.MaxUint64})
+		w.Note(From(first))
 	}
 }
 
@@ -71,6 +71,13 @@ func (w *Window) begin() (_ Span, number uint64) {
 	w.open = Span{}
 	w.endless.Store(0)
 	return w.spanLocked(), w.syncs
+}
+
+// Span covers the writes that have had no verdict.
+func (w *Window) Span() Span {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.spanLocked()
 }
 
 func (w *Window) spanLocked() Span {

@@ -30,6 +30,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/internal/peer"
+	"github.com/blockd/blockd/net/internal/unsynced"
 )
 
 // Options configure a [Client]. The zero value works.
@@ -73,6 +74,7 @@ type Client struct {
 	options Options
 	daemon  *endpoint
 	lanes   lanes
+	writes  unsynced.Writes
 	holders sync.Map     // of URL to *endpoint, for large blocks in a cluster
 	peer    *peer.Target // set if the client is one node's way to another
 	window  int64        // see windowSize

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
@@ -41,6 +42,7 @@ type reply struct {
 	count   int64
 	body    []byte
 	holder  string
+	receipt verdict.Receipt // after a sync, its span is what is in doubt
 }
 
 // A landing is where a range of a block goes.
@@ -187,6 +189,7 @@ func (x *exchange) receive(m *frame.Message) error {
 			return errors.New("a read was answered as a write")
 		}
 		x.reply = reply{flags: m.Flags, version: m.Version, count: m.Length, body: bytes.Clone(m.Body)}
+		x.reply.receipt = verdict.Receipt{Span: m.Span, Durable: m.IsDurable}
 		l.end(x, nil)
 	case frame.Info:
 		return x.receiveInfo(m)

@@ -65,13 +65,6 @@ func (c *Client) List(ctx context.Context, prefix string, options ...blockd.Read
 	}
 }
 
-// Sync returns when all that the daemon has acknowledged, but for MemoryOnly
-// blocks, would survive a power cut.
-func (c *Client) Sync(ctx context.Context) error {
-	_, err := c.ask(ctx, &frame.Message{Type: frame.Sync})
-	return err
-}
-
 // Stats returns the figures of the daemon's store.
 func (c *Client) Stats(ctx context.Context) (stats blockd.Stats, err error) {
 	body, err := c.document(ctx, &frame.Message{Type: frame.Stats})

@@ -68,9 +68,13 @@ func (c *Client) change(ctx context.Context, m *frame.Message, data []byte) (rep
 	for ; ; m.Once.Attempt++ {
 		answer, err := c.tryChange(ctx, m, data)
 		again, err := retry.wait(ctx, err)
-		if !again {
-			return answer, nameCall(m.Type, m.ID, err)
+		if again {
+			continue
 		}
+		if err == nil {
+			c.remember(m, answer)
+		}
+		return answer, nameCall(m.Type, m.ID, err)
 	}
 }
 

@@ -195,6 +195,9 @@ func (s *sink) Commit() error {
 		answer, err = s.client.change(s.ctx, &s.put, nil)
 		return answer.report(s.options.Result, err)
 	}
+	if err == nil {
+		s.client.remember(&s.put, answer)
+	}
 	return s.fail(answer.report(s.options.Result, err))
 }
 

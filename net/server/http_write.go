@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/net/internal/wire"
 )
 
@@ -24,7 +26,7 @@ func (h *handler) put(r request) error {
 		options.HasSize, options.Size = true, r.ContentLength
 	}
 	var result backend.PutResult
-	options.Result = &result
+	options.Caller, options.Result = verdict.Plain, &result
 	w, err := h.store.Create(r.Context(), r.id, func(o *backend.PutOptions) { *o = options })
 	if err != nil {
 		return err
@@ -93,11 +95,11 @@ func (h *handler) delete(r request) error {
 	if err := r.refuseHeaders("If-Match", "If-None-Match"); err != nil {
 		return err
 	}
-	return r.done(h.store.Delete(r.Context(), r.id))
+	return r.done(h.store.Delete(r.forPlain(), r.id))
 }
 
 func (h *handler) deletePrefix(r request) error {
-	n, err := h.store.DeletePrefix(r.Context(), r.query.Get("prefix"))
+	n, err := h.store.DeletePrefix(r.forPlain(), r.query.Get("prefix"))
 	if err != nil {
 		return err
 	}
@@ -117,5 +119,11 @@ func (r request) refuseHeaders(names ...string) error {
 }
 
 func (h *handler) sync(r request) error {
-	return r.done(h.store.Sync(r.Context()))
+	return r.done(h.store.Sync(r.forPlain()))
+}
+
+// forPlain returns the context for a delete or a Sync, in which all callers over HTTP
+// count as one.
+func (r request) forPlain() context.Context {
+	return verdict.For(r.Context(), &verdict.Call{Caller: verdict.Plain})
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -42,6 +43,7 @@ type outcome struct {
 	version  uint64
 	count    int64
 	replaced bool
+	receipt  verdict.Receipt
 }
 
 func newLedger() *ledger {
@@ -122,6 +124,10 @@ func (c *call) once(write func() (_ outcome, touched bool, _ error)) (err error)
 		}
 	}
 	done := frame.Message{Type: frame.Done, Version: a.outcome.version, Length: a.outcome.count}
+	if receipt := a.outcome.receipt; err == nil && !receipt.Span.Empty() {
+		done.HasSpan, done.Span, done.IsDurable = true, receipt.Span, receipt.Durable
+		c.session.window.Note(receipt.Span)
+	}
 	if a.outcome.replaced {
 		done.Flags = frame.Replaced
 	}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
@@ -41,6 +42,7 @@ type session struct {
 	workers sync.WaitGroup
 	copies  *semaphore.Weighted // see copyBytes
 	freed   wake.Bell           // a place among the requests may have come free
+	window  verdict.Window      // for a client that keeps none
 
 	// These belong to the reading goroutine.
 	in       *frame.Reader

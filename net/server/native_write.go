@@ -1,10 +1,12 @@
 package server
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/wire"
@@ -64,7 +66,7 @@ func (c *call) put() error {
 		var stored backend.PutResult
 		options := func(o *backend.PutOptions) {
 			*o = c.request.PutOptions()
-			o.Result = &stored
+			o.Caller, o.Result = c.session.writer(), &stored
 		}
 		switch {
 		case c.request.Flags&frame.Ask != 0:
@@ -74,7 +76,7 @@ func (c *call) put() error {
 		default:
 			touched, err = c.receivePut(options)
 		}
-		return outcome{version: stored.Version, replaced: stored.Replaced}, touched, err
+		return outcome{version: stored.Version, replaced: stored.Replaced, receipt: stored.Receipt}, touched, err
 	})
 }
 
@@ -94,17 +96,51 @@ func (c *call) receivePut(options blockd.PutOption) (committing bool, err error)
 }
 
 func (c *call) delete() error {
-	return c.once(func() (outcome, bool, error) { return outcome{}, true, c.session.store.Delete(c.ctx, c.request.ID) })
+	return c.remove(func(ctx context.Context, id string) (int, error) { return 0, c.session.store.Delete(ctx, id) })
 }
 
-func (c *call) deletePrefix() error {
+func (c *call) deletePrefix() error { return c.remove(c.session.store.DeletePrefix) }
+
+func (c *call) remove(remove func(context.Context, string) (int, error)) error {
 	return c.once(func() (outcome, bool, error) {
-		n, err := c.session.store.DeletePrefix(c.ctx, c.request.ID)
-		return outcome{count: int64(n)}, true, err
+		made := verdict.Call{Caller: c.session.writer()}
+		n, err := remove(verdict.For(c.ctx, &made), c.request.ID)
+		return outcome{count: int64(n), receipt: made.Receipt}, true, err
 	})
 }
 
+// writer says whom the session's writes are made for. Those of another node need no
+// receipts, because a cluster learns of its losses from the catalogue.
+func (s *session) writer() verdict.Caller {
+	if s.caller.node {
+		return verdict.Program
+	}
+	return verdict.Native
+}
+
+// sync judges the window that the client sends. For a client that sends none, the
+// connection's writes stand in.
 func (c *call) sync() error {
-	c.reply(&frame.Message{Type: frame.Done})
-	return c.session.store.Sync(c.ctx)
+	if !c.request.HasSpan {
+		c.reply(&frame.Message{Type: frame.Done})
+		return c.session.window.Sync(c.syncConnection)
+	}
+	doubt, err := c.judge(c.request.Span)
+	c.reply(&frame.Message{Type: frame.Done, HasSpan: true, Span: doubt})
+	return err
+}
+
+// syncConnection takes a doubt for a loss, as its client cannot look into it.
+func (c *call) syncConnection(writes verdict.Span) error {
+	doubt, err := c.judge(writes)
+	if err == nil && doubt.Overlaps(writes) {
+		return fmt.Errorf("sync: %w", verdict.ErrLost)
+	}
+	return err
+}
+
+func (c *call) judge(writes verdict.Span) (doubt verdict.Span, err error) {
+	made := verdict.Call{Caller: verdict.Native, Writes: writes}
+	err = c.session.store.Sync(verdict.For(c.ctx, &made))
+	return made.Doubt, err
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // A Type says which message a frame holds.
@@ -131,6 +132,13 @@ type Message struct {
 	Info                  blockd.Info // without its ID
 	Body                  []byte
 	Data                  Chunks
+
+	// These trail the fields of the first release, so a peer may leave them out. Span is
+	// in Sync the client's window, in the Done of a sync what is in doubt, and in the
+	// Done of a write, along with IsDurable, its receipt.
+	HasSpan   bool
+	Span      verdict.Span
+	IsDurable bool
 }
 
 // Once lets a server recognise the retry of a write.
@@ -192,6 +200,29 @@ func (m *Message) code(c *coder) {
 		u64(c, &m.Version)
 		c.size(&m.Length)
 		text(c, &m.Body)
+		m.codeSpan(c)
+	case Sync:
+		m.codeSpan(c)
+	}
+}
+
+func (m *Message) codeSpan(c *coder) {
+	const size = 8 + 8 + 1
+	if c.decoding {
+		m.HasSpan = len(c.b) >= size
+	}
+	if !m.HasSpan {
+		return
+	}
+	var durable uint8
+	if m.IsDurable {
+		durable = 1
+	}
+	u64(c, &m.Span.First)
+	u64(c, &m.Span.Last)
+	u8(c, &durable)
+	if c.decoding {
+		m.IsDurable = durable != 0
 	}
 }
 

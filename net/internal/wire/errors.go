@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // kinds gives each sentinel its status and its name in ErrorHeader. The name
@@ -17,6 +18,7 @@ var kinds = [...]struct {
 	status int
 	name   string
 }{
+	{verdict.ErrLost, http.StatusInternalServerError, "lost"},
 	{blockd.ErrDenied, http.StatusForbidden, Denied},
 	{ErrNoHolder, http.StatusNotFound, "no-holder"},
 	{blockd.ErrCorrupt, http.StatusNotFound, "corrupt"},
