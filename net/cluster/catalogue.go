@@ -57,14 +57,16 @@ type change struct {
 	// fresh says that to is the entry of a put that has not ended, and so needs that put's session.
 	fresh bool
 
-	made bool // set with the answer
+	// These are set with the answer.
+	made   bool
+	madeAt int64 // a revision
 }
 
 // swap returns the change that replaces an entry, provided that it is still as it was
 // read. If to has no holders, the entry is deleted.
 func swap(from, to entry) *change {
 	if len(to.holders) == 0 {
-		return &change{request: request{id: from.id}, delete: true, revision: from.revision}
+		return &change{request: request{id: from.id}, to: to, delete: true, revision: from.revision}
 	}
 	return &change{request: request{id: to.id}, to: to, revision: from.revision}
 }
@@ -93,10 +95,15 @@ func (n *Node) sendChanges(batch []*change) error {
 			return err
 		}
 	}
+	var lost lossNote
 	ops := make([]clientv3.Op, len(batch))
 	for i, c := range batch {
 		ops[i] = n.operation(c, s)
+		if c.to.lost {
+			lost.add(c.to)
+		}
 	}
+	ops = append(ops, lost.ops(n.etcd)...)
 	fenceHolds := n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())
 	reply, err := n.etcd.txn(n.life, []clientv3.Cmp{fenceHolds, n.remembered()}, ops...)
 	// A refusal is a doubt too: an earlier move of the fence may have landed late.
@@ -115,7 +122,10 @@ func (n *Node) sendChanges(batch []*change) error {
 			c.err = errors.Join(c.err, err)
 		}
 		c.made = len(nested.Responses) > 1
-		if c.made {
+		switch c.madeAt = reply.Header.Revision; {
+		case c.made && c.delete:
+			n.recent.note(c.id, entry{})
+		case c.made:
 			n.recent.note(c.id, c.to)
 		}
 	}

@@ -24,9 +24,21 @@ type entry struct {
 	placement  placement
 	want       int     // how many replicas it should have
 	holders    []int64 // the numbers of the nodes that have one
+	flags      entryFlags
 
 	revision int64 // at which it was last changed
+	lost     bool  // set by a change that leaves no member with a replica; it is not stored
 }
+
+// entryFlags trail the fields of the first release, whose nodes drop them. So their
+// absence is the cautious reading.
+type entryFlags uint8
+
+const (
+	// watched means that the put's caller keeps a list of its writes, as plain HTTP does not.
+	watched entryFlags = 1 << iota
+	durable
+)
 
 // A placement says where an entry's replicas may be.
 type placement uint8
@@ -59,6 +71,9 @@ func (e entry) encode() []byte {
 	for _, field := range append([]int64{int64(e.generation), e.size, e.expiry, int64(len(e.holders))}, e.holders...) {
 		b = binary.AppendUvarint(b, uint64(field))
 	}
+	if e.flags != 0 {
+		b = binary.AppendUvarint(b, uint64(e.flags))
+	}
 	return b
 }
 
@@ -74,9 +89,13 @@ func decodeEntry(id string, b []byte) (entry, error) {
 	if len(fields) < 4 || b[0] != formatVersion || fields[0] == 0 || fields[1] < 0 || fields[3] < 1 || fields[3] > int64(len(fields)-4) {
 		return entry{}, fmt.Errorf("etcd has an entry for %q that this release cannot read", id)
 	}
+	var flags entryFlags
+	if rest := fields[4+fields[3]:]; len(rest) > 0 {
+		flags = entryFlags(rest[0])
+	}
 	return entry{
 		id: id, level: blockd.Level(b[1]), placement: placement(b[2]), want: int(b[3]), checksum: binary.LittleEndian.Uint64(b[4:]),
-		generation: uint64(fields[0]), size: fields[1], expiry: fields[2], holders: fields[4:][:fields[3]],
+		generation: uint64(fields[0]), size: fields[1], expiry: fields[2], holders: fields[4:][:fields[3]], flags: flags,
 	}, nil
 }
 

@@ -6,6 +6,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // Delete removes a block everywhere at one instant, or fails with
@@ -24,6 +25,9 @@ func (n *Node) Delete(ctx context.Context, id string) error {
 func (n *Node) delete(ctx context.Context, id string) (existed bool, err error) {
 	old, err := n.commit(ctx, &change{request: request{id: id}, delete: true, blind: true})
 	n.janitor.remove(ctx, old)
+	if err == nil { // etcd has the delete, so there is nothing to lose
+		n.writes.Delete(id, verdict.Receipt{})
+	}
 	return old.visible(), err
 }
 

@@ -19,12 +19,19 @@ import (
 
 // The keys, below "blockd/CLUSTER/". docs/format.md describes their values.
 const (
-	clusterKey  = "cluster"
-	sessionsKey = "sessions" // its version counts the sessions that have begun
-	beatKeys    = "beat/"
-	fenceKeys   = "fence/"
-	blockKeys   = "b/"
-	shuffleKeys = "s/"
+	clusterKey   = "cluster"
+	sessionsKey  = "sessions" // its version counts the sessions that have begun
+	beatKeys     = "beat/"
+	departedKeys = "departed/"
+	fenceKeys    = "fence/"
+	blockKeys    = "b/"
+	shuffleKeys  = "s/"
+
+	// The revisions of these are those of the latest loss of any block, and of one that
+	// was put over plain HTTP.
+	lostKey      = "lost"
+	lostPlainKey = "lost-plain"
+	toldKey      = "told"
 
 	// Every node watches these.
 	watchedKeys = "w/"
@@ -116,7 +123,7 @@ func found(reply *clientv3.TxnResponse, op int) *mvccpb.KeyValue {
 }
 
 type record interface {
-	clusterRecord | nodeRecord | liveRecord | identity | outputRecord | manifest | Health
+	clusterRecord | nodeRecord | liveRecord | identity | outputRecord | manifest | Health | toldRecord
 }
 
 func encode[T record](value T) []byte {

@@ -105,7 +105,12 @@ func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 		}
 	}
 	var ops []clientv3.Op
-	for _, keys := range []string{nodeKeys, liveKeys, fenceKeys, beatKeys} {
+	if force {
+		if ops, err = n.noteStranded(ctx, *m); err != nil {
+			return backend.Failed("remove", node, err)
+		}
+	}
+	for _, keys := range []string{nodeKeys, liveKeys, fenceKeys, beatKeys, departedKeys} {
 		ops = append(ops, n.etcd.delete(keys+m.Name))
 	}
 	_, err = n.guarded(ctx, ops...)

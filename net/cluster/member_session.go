@@ -178,4 +178,7 @@ func (n *Node) leave() {
 	if err := n.saveIdentity(context.Background()); err != nil {
 		n.log.Warn("cannot save the node's identity", "error", err)
 	}
+	if err := n.departSaved(); err != nil {
+		n.log.Warn("cannot tell the cluster that the node's replicas are saved", "error", err)
+	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/keylock"
 	"github.com/blockd/blockd/net/internal/peer"
+	"github.com/blockd/blockd/net/internal/unsynced"
 	"github.com/blockd/blockd/net/server"
 )
 
@@ -52,6 +53,11 @@ type Node struct {
 	changes batcher[*change]
 	doubt   atomic.Bool // a commit has gone unanswered, and the fence has yet to move
 	recent  recent
+
+	writes      unsynced.Writes // those of the program that the node is a part of
+	inspected   atomic.Uint64   // the store's latest version at the last settle
+	reconciling wake.Turn       // guards reconciled
+	reconciled  uint64          // one more than the store's count of losses before the last whole comparison
 
 	replicaLocks keylock.Set // see lockReplica
 	janitor      janitor
@@ -87,6 +93,7 @@ func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, e
 	n := &Node{
 		options: options, store: store, task: store.NewTask("cluster"), losses: make(chan loss, 4096),
 		sessionBell: wake.NewBell(), reconcileBell: wake.NewBell(), repairBell: wake.NewBell(),
+		reconciling: wake.NewTurn(lockorder.Reconcile),
 	}
 	n.peers.mu.SetRank(lockorder.Peers)
 	n.peers.clients = map[peerKey]*client.Client{}
@@ -191,7 +198,7 @@ func (n *Node) admit(ctx context.Context) error {
 }
 
 // Close lets running requests finish, and leaves the cluster until the next Join.
-// The store stays open, and keeps the replicas.
+// The store stays open, and keeps the replicas, which Close saves.
 func (n *Node) Close() error {
 	n.closeOnce.Do(func() {
 		if n.served != nil {

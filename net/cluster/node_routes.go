@@ -49,6 +49,7 @@ func (n *Node) extension() server.Extension {
 			return n.Replicate(ctx, id, replicas)
 		}),
 		act(http.MethodPost, replicaPath, n.pullOrDrop),
+		act(http.MethodPost, settlePath, func(ctx context.Context, _ string) error { return n.settleHere(ctx) }),
 	}}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // Put stores data on as many nodes as [blockd.WithReplicas] or Options.Replicas
@@ -65,6 +66,12 @@ func (n *Node) beginPut(ctx context.Context, id string, o backend.PutOptions, wh
 	}
 	p := &put{node: n, ctx: backend.Inside(ctx), options: o, copies: cmp.Or(o.Replicas, n.options.Replicas)}
 	p.entry = entry{id: id, size: o.Size, level: blockd.Level(o.Level), placement: where, want: p.copies}
+	if o.Caller != verdict.Plain {
+		p.entry.flags |= watched
+	}
+	if o.Durable {
+		p.entry.flags |= durable
+	}
 	p.choose(n.roster.Load())
 	if len(p.untried) < p.copies { // some may have joined just now
 		r, err := n.refreshRoster(ctx)
@@ -201,20 +208,32 @@ func (p *put) commit() error {
 			return err
 		case c.made:
 			p.published = true
-			if p.options.Result != nil {
-				*p.options.Result = backend.PutResult{Version: p.entry.generation, Replaced: old.visible()}
-			}
+			p.acknowledge(c.madeAt, old.visible())
 			p.node.janitor.remove(p.ctx, old)
 			return nil
 		case old.visible() && p.options.IfAbsent:
 			return blockd.ErrExists
 		case old.visible() && old.level != blockd.MemoryOnly && !safe:
-			if err := p.node.syncNodes(p.ctx, p.holders); err != nil {
+			if err := eachNode(p.holders, func(m Member) error { return p.node.save(p.ctx, m) }); err != nil {
 				return err
 			}
 			safe = true
 		}
 		revision = old.revision
+	}
+}
+
+// acknowledge tells the caller what the put did, and gives it its revision for a receipt.
+func (p *put) acknowledge(revision int64, replaced bool) {
+	var receipt verdict.Receipt
+	if p.entry.level != blockd.MemoryOnly {
+		receipt.Span = verdict.Span{First: uint64(revision), Last: uint64(revision)}
+	}
+	if p.options.Caller == verdict.Program && !backend.IsHidden(p.entry.id) {
+		p.node.writes.Put(p.entry.id, p.options, receipt)
+	}
+	if p.options.Result != nil {
+		*p.options.Result = backend.PutResult{Version: p.entry.generation, Replaced: replaced, Receipt: receipt}
 	}
 }
 

@@ -55,7 +55,9 @@ func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (dis
 			e.want = max(e.want-1, 1)
 		}
 		disowned = e.generation == replica.generation && slices.Contains(e.holders, self) && errors.Is(err, blockd.ErrNotFound)
-		return e.without(self), disowned
+		e = e.without(self)
+		e.lost = how == backend.Damaged && n.roster.Load().strands(e)
+		return e, disowned
 	})
 	if err != nil || !disowned {
 		return false, err

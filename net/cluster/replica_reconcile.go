@@ -7,7 +7,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // After a pass over the catalogue, a node rests for at least restFactor times as long
@@ -19,7 +21,7 @@ const restFactor = 20
 func (n *Node) keepReconciling() {
 	for rest := n.options.Lease; n.pause(rest, n.reconcileBell); {
 		start := time.Now()
-		err := n.reconcile(backend.Inside(n.life))
+		err := n.reconcile(backend.Inside(n.life), true)
 		rest = max(4*n.options.Lease, restFactor*time.Since(start))
 		if err != nil && n.life.Err() == nil {
 			n.log.Warn("cannot compare the replicas with the catalogue", "error", err)
@@ -28,9 +30,52 @@ func (n *Node) keepReconciling() {
 	}
 }
 
-// reconcile walks the replicas and the catalogue in id order. That finds suspects only,
+// reconcile compares the replicas with the catalogue. Unless always is set, it does so only
+// if the store may have lost some since the last time, as it may before the first.
+func (n *Node) reconcile(ctx context.Context, always bool) error {
+	if err := n.reconciling.Take(ctx); err != nil {
+		return err
+	}
+	defer n.reconciling.Give()
+	now := backend.Of(n.store).Losses.Added() + 1
+	if now == n.reconciled && !always {
+		return nil
+	}
+	if now != n.reconciled {
+		if err := n.openSuspects(ctx); err != nil {
+			return err
+		}
+	}
+	if err := n.compare(ctx); err != nil {
+		return err
+	}
+	n.reconciled = now
+	return nil
+}
+
+// openSuspects has the store drop the replicas that it has lost and still lists.
+func (n *Node) openSuspects(ctx context.Context) error {
+	losses := backend.Of(n.store).Losses
+	if losses.Added() == 0 {
+		return nil
+	}
+	for info, err := range n.store.List(ctx, backend.Replica) {
+		if err != nil {
+			return err
+		}
+		if info.Tier == blockd.TierMemory || len(losses.Within(verdict.Span{First: info.Version, Last: info.Version})) == 0 {
+			continue
+		}
+		if block, err := n.store.Get(ctx, info.ID); err == nil {
+			block.Close()
+		}
+	}
+	return nil
+}
+
+// compare walks the replicas and the catalogue in id order. That finds suspects only,
 // since both change meanwhile, and each is then looked at again.
-func (n *Node) reconcile(ctx context.Context) error {
+func (n *Node) compare(ctx context.Context) error {
 	// The roster is read before any entry. A put that has ended by now is then in the
 	// catalogue, if it ever will be.
 	r, err := n.refreshRoster(ctx)
