@@ -9,7 +9,6 @@ import (
 	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/scratch"
-	"github.com/blockd/blockd/mmapdisk"
 )
 
 const (
@@ -270,13 +269,28 @@ func (w *stream) readSome(r io.Reader) error {
 
 // stage copies the rest of r to the file, in whole chunks, and then returns io.EOF.
 func (w *stream) stage(r io.Reader) error {
-	staging := scratch.Buffer{HeapSize: mmapdisk.ChunkSize}
-	staging.Borrow(w.borrowStage)
+	var staging scratch.Buffer
+	if !staging.Borrow(w.borrowStage) {
+		return w.stageInFile(r)
+	}
 	defer staging.Free()
 	if _, err := staging.Copy(w, r); err != nil {
 		return err
 	}
 	return io.EOF
+}
+
+// stageInFile is stage with no buffer but the one that the file has anyway.
+func (w *stream) stageInFile(r io.Reader) (err error) {
+	for err == nil {
+		room := w.put.file.AvailableBuffer()
+		var n int
+		n, err = r.Read(room[:cap(room)])
+		if _, err := w.Write(room[:n]); err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // borrowStage is a [scratch.Budget].

@@ -53,19 +53,22 @@ func (t *table) get(id string) (entry, bool) {
 	return entry(b), ok && !entry(b).expired()
 }
 
+// scanPage is small because hundreds of listings can each hold a page of the longest ids.
+const scanPage = 64
+
 // scan yields entries page by page, expired ones too. It holds no lock and no pin.
 func (t *table) scan(prefix, after string) iter.Seq2[string, entry] {
 	return func(yield func(string, entry) bool) {
 		var page []index.Item
 		last := after
-		for size := 32; ; size = min(2*size, 1024) {
-			page = t.index.Scan(page[:0], prefix, last, size)
+		for {
+			page = t.index.Scan(page[:0], prefix, last, scanPage)
 			for _, item := range page {
 				if !yield(item.ID, entry(item.Block)) {
 					return
 				}
 			}
-			if len(page) < size {
+			if len(page) < scanPage {
 				return
 			}
 			last = page[len(page)-1].ID

@@ -1,11 +1,15 @@
 package mmapdisk
 
 import (
+	"context"
 	"runtime"
 	"sync"
 
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // A Codec compresses chunks. Its value is stored in each record.
@@ -26,6 +30,19 @@ var chunkBuffers = sync.Pool{New: func() any { return new(chunkBuffer) }}
 func getChunkBuffer() *chunkBuffer { return chunkBuffers.Get().(*chunkBuffer) }
 
 func (b *chunkBuffer) release() { chunkBuffers.Put(b) }
+
+// spareTurns bounds the second buffers that coding in place takes. A turn is held only
+// while computing, so a transfer that waits for its peer or its disk has one buffer.
+var spareTurns = wake.NewSharedTurn(lockorder.Leaf, 8)
+
+// withSpare calls fn with a copy of b, so that fn can overwrite b.
+func withSpare(b []byte, fn func(copied []byte)) {
+	_ = spareTurns.Take(context.Background()) // it fails only with its context
+	defer spareTurns.Give()
+	spare := getChunkBuffer()
+	defer spare.release()
+	fn(spare[:copy(spare[:], b)])
+}
 
 // The zstd coders are shared by all disks. Used on whole buffers, they start no
 // goroutines. Their constructors fail only on bad options.
@@ -48,6 +65,19 @@ func must[T any](v T, err error) T {
 	return v
 }
 
+// compress returns chunk coded in scratch, if that saves enough, and otherwise chunk as it
+// was. The chunk may lie at the start of scratch.
+func (c Codec) compress(scratch *chunkBuffer, chunk []byte) (stored []byte) {
+	if &chunk[0] == &scratch[0] {
+		withSpare(chunk, func(copied []byte) { stored = scratch[:copy(scratch[:], c.compress(scratch, copied))] })
+		return stored
+	}
+	if coded := c.encode(scratch, chunk); len(coded)+codedEntrySize < len(chunk)-len(chunk)/8 {
+		return coded
+	}
+	return chunk
+}
+
 func (c Codec) encode(scratch *chunkBuffer, chunk []byte) []byte {
 	if c == S2 {
 		return s2.Encode(scratch[:], chunk)
@@ -55,13 +85,17 @@ func (c Codec) encode(scratch *chunkBuffer, chunk []byte) []byte {
 	return zstdEncoder().EncodeAll(chunk, scratch[:0])
 }
 
-// decode fills chunk from its stored form, and reports whether it fit exactly.
-func (c Codec) decode(chunk, stored []byte) bool {
+// decode fills chunk from its stored form, which may lie at its start, and reports
+// whether it fit exactly.
+func (c Codec) decode(chunk, stored []byte) (fits bool) {
 	chunk = chunk[:len(chunk):len(chunk)]
 	switch {
 	case len(stored) == len(chunk): // it did not shrink
 		copy(chunk, stored)
 		return true
+	case len(stored) > 0 && &stored[0] == &chunk[0]:
+		withSpare(stored, func(copied []byte) { fits = c.decode(chunk, copied) })
+		return fits
 	case c == S2:
 		if n, err := s2.DecodedLen(stored); err != nil || n != len(chunk) {
 			return false
@@ -100,14 +134,14 @@ func newChunker(codec Codec, keys *keyring) chunker {
 func (c *chunker) transforms() bool { return c.codec != None || c.keys != nil }
 
 // add takes the next chunk and returns what to store: the chunk itself or a
-// part of scratch.
+// part of scratch. The chunk may lie at the start of scratch.
 func (c *chunker) add(chunk []byte, scratch *chunkBuffer) []byte {
 	stored := chunk
 	// Data that has not been shrinking is only sampled.
 	if c.codec != None && (c.misses < 4 || c.misses%8 == 0) {
-		coded := c.codec.encode(scratch, chunk)
-		if len(coded)+codedEntrySize < len(chunk)-len(chunk)/8 {
-			stored, c.misses, c.shrank = coded, -1, true
+		stored = c.codec.compress(scratch, chunk)
+		if len(stored) < len(chunk) {
+			c.misses, c.shrank = -1, true
 		}
 	}
 	if c.keys != nil {

@@ -128,10 +128,23 @@ func (r *Record) readPart(ctx context.Context, p []byte, off int64) error {
 	return nil
 }
 
+// forgetLast lets go of the chunk that readPart has kept, if any.
+func (r *Record) forgetLast() {
+	if r.last == nil {
+		return
+	}
+	r.last.mu.Lock()
+	defer r.last.mu.Unlock()
+	if r.last.buf != nil {
+		r.last.buf.release()
+		r.last.buf, r.last.index = nil, -1
+	}
+}
+
 // decode fills p with a whole chunk.
 func (r *Record) decode(ctx context.Context, p []byte, i int64) error {
 	buf := p[:len(p):len(p)]
-	if r.mem == nil && !r.plain || r.key.aead != nil && r.codec != None {
+	if r.mem == nil && !r.plain {
 		scratch := getChunkBuffer()
 		defer scratch.release()
 		buf = scratch[:]

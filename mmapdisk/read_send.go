@@ -45,6 +45,9 @@ func (r *Record) WriteTo(ctx context.Context, w io.Writer, off, n int64) (writte
 		if err := r.ReadAt(ctx, part, at); err != nil {
 			return written, err
 		}
+		if len(part) < ChunkSize && n > ChunkSize { // w may take long, and the read has moved on
+			r.forgetLast()
+		}
 		k, err := w.Write(part)
 		written += int64(k)
 		if err != nil {

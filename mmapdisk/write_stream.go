@@ -23,7 +23,7 @@ type Writer struct {
 	s       *segment // nil once committed or closed
 	id      []byte
 	chunker chunker
-	partial *chunkBuffer // holds the start of the next chunk
+	partial *chunkBuffer // holds the start of the next chunk, and then its stored form
 	held    int          // the bytes in partial
 	flags   word
 	err     error // of a failed write, after which the chunker is ahead of the file
@@ -81,6 +81,18 @@ func (w *Writer) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// AvailableBuffer returns an empty slice with room for the rest of the current chunk, as
+// that of [bufio.Writer] does. Bytes that are put there for the next Write are not copied.
+func (w *Writer) AvailableBuffer() []byte {
+	if w.err != nil { // see releaseBuffer
+		return nil
+	}
+	if w.partial == nil {
+		w.partial = getChunkBuffer()
+	}
+	return w.partial[w.held:w.held:ChunkSize]
+}
+
 // nextChunks uses the start of p, and returns the whole chunks that this makes, if any.
 // What is short of a chunk is held for the next call.
 func (w *Writer) nextChunks(p []byte) (chunks []byte, used int) {
@@ -88,10 +100,8 @@ func (w *Writer) nextChunks(p []byte) (chunks []byte, used int) {
 		used = min(len(p), slabSize) &^ (ChunkSize - 1)
 		return p[:used], used
 	}
-	if w.partial == nil {
-		w.partial = getChunkBuffer()
-	}
-	used = copy(w.partial[w.held:ChunkSize], p)
+	room := w.AvailableBuffer()
+	used = copy(room[:cap(room)], p)
 	w.held += used
 	if w.held < ChunkSize {
 		return nil, used
@@ -127,16 +137,14 @@ func (w *Writer) writeChunks(p []byte) error {
 	if len(p) == 0 {
 		return nil
 	}
-	var scratch *chunkBuffer
-	if w.chunker.transforms() {
-		scratch = getChunkBuffer()
-		defer w.releaseBuffer(scratch)
+	if w.chunker.transforms() && w.partial == nil {
+		w.partial = getChunkBuffer()
 	}
 	plain := 0 // bytes at the start of p that are stored as they are, and not written yet
 	for plain < len(p) {
 		chunk := p[plain:min(len(p), plain+ChunkSize)]
-		stored := w.chunker.add(chunk, scratch)
-		if &stored[0] == &chunk[0] {
+		stored := w.chunker.add(chunk, w.partial) // it is free, or else it holds p
+		if &stored[0] == &chunk[0] && len(stored) == len(chunk) {
 			plain += len(chunk)
 			continue
 		}
