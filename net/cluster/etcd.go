@@ -48,6 +48,9 @@ const (
 	etcdTimeout = 3 * time.Second
 	joinTimeout = 15 * time.Second
 	pageSize    = 1000
+	// Scans share scanBytes for their pages, as far as each can have minPageSize keys.
+	scanBytes   = 2 << 20
+	minPageSize = 16
 )
 
 // An etcd is a client that keeps to one cluster's keys.
@@ -162,7 +165,11 @@ func (n *Node) commitIf(ctx context.Context, conditions []clientv3.Cmp, ops ...c
 func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.KeyValue, error] {
 	return func(yield func(*mvccpb.KeyValue, error) bool) {
 		end := clientv3.GetPrefixRangeEnd(n.etcd.prefix + prefix)
+		n.scans.Add(1)
+		defer n.scans.Add(-1)
+		keySize := int64(blockd.MaxIDLength) // until a page has shown better
 		for next, limit := n.etcd.prefix+max(prefix, from), int64(pageSize/8); next < end; limit = min(2*limit, pageSize) {
+			limit = min(limit, max(scanBytes/n.scans.Load()/keySize, minPageSize))
 			reply, err := n.guarded(ctx, clientv3.OpGet(next, clientv3.WithRange(end), clientv3.WithLimit(limit)))
 			if err != nil {
 				yield(nil, err)
@@ -170,7 +177,7 @@ func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.
 			}
 			page := reply.Responses[0].GetResponseRange()
 			for _, kv := range page.Kvs {
-				next = string(kv.Key) + "\x00"
+				next, keySize = string(kv.Key)+"\x00", int64(len(kv.Key)+len(kv.Value))
 				if !yield(kv, nil) {
 					return
 				}

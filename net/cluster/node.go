@@ -48,6 +48,7 @@ type Node struct {
 	roster      atomic.Pointer[roster]
 	peers       peers
 	buffered    atomic.Int64 // bytes that transfers hold
+	scans       atomic.Int64 // of etcd, in progress
 
 	lookups batcher[*lookup]
 	changes batcher[*change]
