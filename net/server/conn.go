@@ -53,8 +53,8 @@ func newConn(nc net.Conn, stall time.Duration, counts *traffic) *conn {
 
 // secured returns TLS over c. TLS cannot go on after a timeout, so it is c's writes
 // that wait for as long as there is progress.
-func (c *conn) secured(config *tls.Config) *conn {
-	secure := tls.Server(c, config)
+func (c *conn) secured(config *tls.Config, slots chan struct{}) *conn {
+	secure := tls.Server(&recordReader{Conn: c, slots: slots}, config)
 	return &conn{
 		Conn: secure, out: outlet.New(secure, c.stall, nil), stall: c.stall, loopback: c.loopback, under: c,
 		traffic: new(traffic), // the bytes that count are c's

@@ -151,9 +151,15 @@ func (h *handler) refuseUnrouted(w http.ResponseWriter, r *http.Request) error {
 	return refuse(http.StatusMethodNotAllowed, "%.40s is not allowed here: use %s", r.Method, allow)
 }
 
+// maxParams is far more than any route takes. Thousands would cost a megabyte to parse.
+const maxParams = 100
+
 func (rt *route) parseQuery(raw string) (url.Values, error) {
 	if raw == "" {
 		return nil, nil
+	}
+	if strings.Count(raw, "&") >= maxParams {
+		return nil, fmt.Errorf("%w: too many parameters: this route takes %q", blockd.ErrInvalidOption, rt.params)
 	}
 	query, err := url.ParseQuery(raw)
 	if err != nil {

@@ -65,7 +65,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	}
 	c := newConn(accepted, l.stall, &l.traffic)
 	if l.tls != nil {
-		c = c.secured(l.tls)
+		c = c.secured(l.tls, l.slots)
 	}
 	c.cutOff = l.cutOff
 	c.awaitRequest()

@@ -20,6 +20,13 @@ const (
 	// gcPercent lets garbage use that share: at the default of 100, a heap of a
 	// few megabytes would be collected every thousand requests.
 	gcPercent = 400
+	// tightLimit is the most that the runtime can have within the promise. It takes
+	// hundreds of connections with everything on to need that much.
+	tightLimit = 52 << 20
+	// headroom is for the runtime's own tables, and a little garbage.
+	headroom = 12 << 20
+	// quietTicks is for how many seconds a raised limit stands without a collection.
+	quietTicks = 2
 )
 
 // limitHeap keeps the runtime within heapLimit until ctx ends, unless the
@@ -40,16 +47,45 @@ func limitHeap(ctx context.Context, memory int64) {
 	if limit, ok := cgroup.MemoryLimit(); ok {
 		ceiling = max(limit-cmp.Or(memory, limit/4), heapLimit/2)
 	}
-	inUse := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	tick := time.Tick(time.Second)
-	for {
-		metrics.Read(inUse)
-		alive := int64(inUse[0].Value.Uint64() + inUse[1].Value.Uint64())
-		debug.SetMemoryLimit(min(max(heapLimit, alive+alive/2+heapLimit/5), ceiling))
+	var (
+		before int64 // what was alive a tick ago
+		seen   uint64
+	)
+	for quiet := 0; ; quiet++ {
+		alive, cycles := readHeap()
+		if cycles != seen {
+			seen, quiet = cycles, 0
+		}
+		limit := limitFor(min(alive, before)) // one collection can take a burst of garbage for alive
+		before = alive
+		debug.SetMemoryLimit(min(limit, ceiling))
+		// Only a collection shows that a crowd has left, and an idle daemon starts none.
+		if limit > heapLimit && quiet >= quietTicks {
+			debug.FreeOSMemory()
+		}
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
 		}
 	}
+}
+
+// readHeap returns the bytes of stacks and of what the last collection found alive,
+// and the number of collections.
+func readHeap() (alive int64, cycles uint64) {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}, {Name: "/gc/cycles/total:gc-cycles"},
+	}
+	metrics.Read(samples)
+	return int64(samples[0].Value.Uint64() + samples[1].Value.Uint64()), samples[2].Value.Uint64()
+}
+
+// limitFor returns the limit that suits what is alive.
+func limitFor(alive int64) int64 {
+	if alive > tightLimit { // the promise is lost anyway
+		return alive + alive/2 + headroom
+	}
+	return min(max(alive+headroom, heapLimit), tightLimit)
 }

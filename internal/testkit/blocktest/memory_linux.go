@@ -11,6 +11,17 @@ import (
 
 var rssAnon = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
 
+// AnonymousMemory returns that of a process in bytes, or zero if it has ended.
+func AnonymousMemory(pid int) int64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	match := rssAnon.FindSubmatch(status)
+	if match == nil {
+		return 0
+	}
+	kib, _ := strconv.ParseInt(string(match[1]), 10, 64)
+	return kib << 10
+}
+
 // LimitMemory samples the anonymous memory of a process until the test ends, and
 // fails the test if that ever passes limit bytes.
 func LimitMemory(t testing.TB, pid int, limit int64) {
@@ -18,11 +29,7 @@ func LimitMemory(t testing.TB, pid int, limit int64) {
 	go func() {
 		var most int64
 		for tick := time.Tick(2 * time.Millisecond); t.Context().Err() == nil; <-tick {
-			status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // the file goes when the process ends
-			if match := rssAnon.FindSubmatch(status); match != nil {
-				kib, _ := strconv.ParseInt(string(match[1]), 10, 64)
-				most = max(most, kib<<10)
-			}
+			most = max(most, AnonymousMemory(pid))
 		}
 		peak <- most
 	}()
