@@ -1,0 +1,82 @@
+package blockd_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/verdict"
+)
+
+func forPlain(o *backend.PutOptions) { o.Caller = verdict.Plain }
+
+func (r *rig) syncPlain() error {
+	return r.Sync(verdict.For(r.t.Context(), &verdict.Call{Caller: verdict.Plain}))
+}
+
+func TestTheBackgroundsSyncLeavesALossToBeTold(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{SyncEvery: time.Second})
+		r.put("earlier", 1000, straightToDisk)
+		r.sync()
+		r.put("a", 1000, straightToDisk)
+		blocktest.Flip(t, r.dir, r.held["a"].bytes(), 10)
+		r.wantError(r.read("a"), blockd.ErrCorrupt)
+		time.Sleep(3 * time.Second)
+		r.must(r.syncPlain())
+		r.wantError(r.Sync(t.Context()), verdict.ErrLost)
+		r.put("b", 1000)
+		r.sync()
+	})
+}
+
+func TestPlainCallersHearOfAPowerCutUnlessAllWasSaved(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{SyncEvery: time.Second}, volatileFiles)
+		r.put("first", 100, forPlain)
+		syncs, written := r.fs.Count(faultfs.Sync), r.Stats().DiskWritten
+		for i := range 100 {
+			r.put(fmt.Sprint(i), 100, forPlain)
+		}
+		if r.fs.Count(faultfs.Sync) != syncs || r.Stats().DiskWritten != written {
+			t.Error("puts after the first have touched the disk")
+		}
+		r.cutPower()
+		r.open()
+		r.wantError(r.syncPlain(), verdict.ErrLost)
+		r.must(r.syncPlain())
+
+		r.put("saved", 100, forPlain)
+		time.Sleep(3 * time.Second)
+		written = r.Stats().DiskWritten
+		time.Sleep(10 * time.Second)
+		if r.Stats().DiskWritten != written {
+			t.Error("an idle store goes on writing")
+		}
+		r.cutPower()
+		r.open()
+		r.must(r.syncPlain())
+	})
+}
+
+func TestTheJournalWorksOnAFullDisk(t *testing.T) {
+	r := newRig(t, blockd.Options{Disk: 4 << 20})
+	for i := 0; ; i++ {
+		err := r.tryPut(fmt.Sprint(i), 16<<10, straightToDisk)
+		if errors.Is(err, blockd.ErrDiskFull) {
+			break
+		}
+		r.must(err)
+	}
+	r.must(r.Delete(verdict.For(t.Context(), &verdict.Call{Caller: verdict.Plain}), "0"))
+	r.kill()
+	r.open()
+	r.wantError(r.syncPlain(), verdict.ErrLost)
+	r.reopen()
+	r.must(r.syncPlain())
+}
