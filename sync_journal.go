@@ -83,7 +83,7 @@ func (j *journal) load(ctx context.Context) {
 	end := j.disk.FirstVersion() - 1
 
 	doubt := verdict.Span{First: page.Saved, Last: end}
-	j.doubts = append(page.Doubts, doubt)
+	j.doubts = slices.Concat(page.Doubts, []verdict.Span{doubt})
 	if len(j.doubts) > maxDoubts {
 		j.doubts = slices.Replace(j.doubts, 0, 2, j.doubts[0].Join(j.doubts[1]))
 	}

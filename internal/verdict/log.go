@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/blockd/blockd/internal/lockorder"
 )
@@ -11,6 +12,9 @@ import (
 // maxLosses bounds a log. Beyond it the closest two losses become one, so a log may
 // come to cover more than was lost, and never less.
 const maxLosses = 64
+
+// maxCause keeps a log small enough to be stored often, though a cause may quote an id.
+const maxCause = 300
 
 // A Loss is a span in which writes were lost.
 type Loss struct {
@@ -33,6 +37,7 @@ func (l *Log) Add(loss Loss) {
 	if loss.Empty() {
 		return
 	}
+	loss.Cause = strings.ToValidUTF8(loss.Cause[:min(len(loss.Cause), maxCause)], "")
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.added++
