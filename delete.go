@@ -23,9 +23,11 @@ func (s *Store) Delete(ctx context.Context, id string) error {
 // DeletePrefix deletes the blocks whose ids start with prefix, one by one, and
 // returns their number. The prefix must be a valid id, and so not empty.
 func (s *Store) DeletePrefix(ctx context.Context, prefix string) (int, error) {
-	ctx, cancel := s.gate.untilClose(ctx)
-	defer cancel()
-	n, err := s.delete(ctx, deletedPrefix, prefix, s.table.removePrefix)
+	n, err := s.delete(ctx, deletedPrefix, prefix, func(ctx context.Context, prefix string) (int, error) {
+		ctx, cancel := s.gate.untilClose(ctx)
+		defer cancel()
+		return s.table.removePrefix(ctx, prefix)
+	})
 	return n, backend.Failed("delete prefix", prefix, err)
 }
 

@@ -29,6 +29,9 @@ type Options struct {
 	// Disk bounds the bytes allocated in all of the store's directories. Zero
 	// means no bound; the least is 1 MiB.
 	Disk int64
+	// MaxBlockSize, unless zero, refuses larger blocks with [ErrDiskFull]. So it bounds
+	// what one upload of unknown size can evict before it fails.
+	MaxBlockSize int64
 	// ExtraDirs are further directories, usually on other disks, over which
 	// blocks are spread.
 	ExtraDirs []string
@@ -71,6 +74,8 @@ func (o *Options) check(dir string) error {
 		problem = fmt.Sprintf("HeapMemory is %d bytes, and must be 0 to %d", o.HeapMemory, int64(maxMemory))
 	case o.Disk != 0 && o.Disk < mmapdisk.MinLimit:
 		problem = fmt.Sprintf("a disk limit of %d bytes is too small: the least is 1 MiB", o.Disk)
+	case o.MaxBlockSize < 0:
+		problem = fmt.Sprintf("MaxBlockSize is negative: %d", o.MaxBlockSize)
 	case o.Key != nil && len(o.Key) != KeySize:
 		problem = fmt.Sprintf("the key has %d bytes, and must have %d", len(o.Key), KeySize)
 	case o.SyncEvery < 0:
@@ -194,7 +199,7 @@ func WithTTL(ttl time.Duration) PutOption {
 }
 
 // WithSize announces the size of a block to Create, which can then place it
-// without copying and refuse it before any byte is written. Writing more or
+// without copying, and refuse one that cannot fit before any byte is written. Writing more or
 // fewer bytes is an error.
 func WithSize(size int64) PutOption {
 	return func(o *backend.PutOptions) { o.HasSize, o.Size = true, size }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"time"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -42,7 +44,7 @@ type put struct {
 
 func (p *put) level() Level { return Level(p.options.Level) }
 
-// run is the whole of a Put. Only its last step holds a lock.
+// run is the whole of a Put. It has its room and its memory before it locks the id.
 func (p *put) run(ctx context.Context) error {
 	if err := p.check(ctx); err != nil {
 		return err
@@ -81,11 +83,22 @@ func (p *put) check(ctx context.Context) error {
 	if p.options.Replicas > 1 {
 		return fmt.Errorf("%w: %d replicas take a cluster", ErrInvalidOption, p.options.Replicas)
 	}
+	if err := p.checkSize(max(p.size, p.options.Size)); err != nil {
+		return err
+	}
 	if !p.options.IfAbsent {
 		return nil
 	}
 	if _, exists := p.store.table.get(p.id); exists {
 		return ErrExists
+	}
+	return nil
+}
+
+// checkSize holds users' blocks to Options.MaxBlockSize.
+func (p *put) checkSize(size int64) error {
+	if limit := p.store.options.MaxBlockSize; limit > 0 && size > limit && backend.IsData(p.id) {
+		return fmt.Errorf("%w: the block has %d bytes or more, and this store takes none above %d", ErrDiskFull, size, limit)
 	}
 	return nil
 }
@@ -190,6 +203,9 @@ func (p *put) commit(ctx context.Context) error {
 	switch {
 	case p.options.Durable:
 		err = record.Sync(ctx)
+		if errors.Is(err, fs.ErrNotExist) { // Its file has been removed, and a whole sync writes it elsewhere.
+			err = s.sync(ctx, verdict.Span{First: e.Version, Last: e.Version})
+		}
 	case p.level() == MemoryOnly && (old.Disk != 0 || s.disk.Absent()):
 		s.table.deletes.note(deletedID, p.id, e.Version)
 		err = s.absentees.recordDeletes(ctx)

@@ -1,27 +1,21 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 
-	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/scratch"
 )
 
-const (
-	// A block of unknown size is gathered in pieces that grow between these sizes.
-	minPiece = 16 << 10
-	maxPiece = 1 << 20
-	// stageSize is how much ReadFrom gathers for one write to disk.
-	stageSize = 512 << 10
-)
+// stageSize is how much ReadFrom gathers for one write to disk.
+const stageSize = 512 << 10
 
 // Create starts a block of any size, which Commit publishes as Put would. It is
-// gathered in memory, and carries on to disk when that runs short. The context
-// governs the writer too.
+// gathered in memory, and carries on to disk when that runs short. Room is made as its
+// bytes arrive, and not before. The context governs the writer too.
 //
 // Unless [WithSize] announces its size, a block in memory is copied once more at
 // Commit. So a [MemoryOnly] one can then take only half of Options.Memory.
@@ -34,7 +28,7 @@ func (s *Store) Create(ctx context.Context, id string, options ...PutOption) (*W
 }
 
 // A stream feeds a put whose bytes arrive bit by bit. They go to the first of these
-// that is set: put.file, put.mem, pieces.
+// that is set: put.file, put.mem, pieces. put_stream_room.go decides which.
 type stream struct {
 	put    put
 	ctx    context.Context
@@ -42,7 +36,7 @@ type stream struct {
 	err    error
 
 	written int64
-	pieces  []arena.Span
+	pieces  []piece
 	room    []byte // the unwritten end of put.mem or of the last piece
 	share   int64  // its part of Store.streaming
 }
@@ -73,117 +67,7 @@ func (w *stream) start() error {
 	if err := w.put.check(w.ctx); err != nil {
 		return w.fail(err)
 	}
-	return w.step(w.placeAnnounced)
-}
-
-// placeAnnounced finds the final place of a block whose size is known.
-func (w *stream) placeAnnounced() error {
-	p := &w.put
-	if !p.options.HasSize {
-		return nil
-	}
-	p.size = p.options.Size
-	if !w.belongsInMemory(p.size) {
-		return w.moveToDisk()
-	}
-	if !w.borrow(p.size) {
-		return w.moveToDisk()
-	}
-	return w.gather()
-}
-
-// borrow reports whether the stream may hold n more bytes of memory. Streams can
-// stall, so together they get half of it, unless they have nowhere else to go.
-func (w *stream) borrow(n int64) bool {
-	s := w.put.store
-	total := s.streaming.Add(n)
-	if total > s.memory.limit.Load()/2 && w.put.level() != MemoryOnly {
-		s.streaming.Add(-n)
-		return false
-	}
-	w.share += n
-	return true
-}
-
-// belongsInMemory says where to gather a block. A small one that is bound for
-// disk passes through memory too, so that it can share a file with others.
-func (w *stream) belongsInMemory(size int64) bool {
-	return w.put.level() != DiskOnly || w.put.store.disk.Shared(len(w.put.id), size)
-}
-
-// gather gets one run of memory for the whole block, and room to save it. If memory is
-// short, it moves to disk.
-func (w *stream) gather() error {
-	p := &w.put
-	if err := p.reserveDisk(w.ctx); err != nil {
-		return err
-	}
-	if err := p.takeMemory(w.ctx); err != nil {
-		return err
-	}
-	if p.mem == nil {
-		return w.moveToDisk()
-	}
-	p.data = p.mem.bytes()
-	w.room = p.data
-	return nil
-}
-
-// grow makes room for more bytes, with another piece or by moving to disk.
-func (w *stream) grow() error {
-	p := &w.put
-	// Commit needs as much memory again, to copy the pieces into.
-	couldBeCached := p.level() == MemoryOnly || p.store.memory.worthCaching(2*w.written)
-	if !couldBeCached || !w.belongsInMemory(w.written+1) {
-		return w.moveToDisk()
-	}
-	n := min(max(w.written, minPiece), maxPiece)
-	if !w.borrow(n) {
-		return w.moveToDisk()
-	}
-	piece, err := p.store.allocator.newBuffer(w.ctx, int(n), p.memoryNeed())
-	if errors.Is(err, ErrNoMemory) && p.memoryNeed() == optional {
-		return w.moveToDisk()
-	}
-	if err != nil {
-		return err
-	}
-	w.pieces, w.room = append(w.pieces, piece), piece.Bytes()
-	return nil
-}
-
-// moveToDisk gives the block a file of its own, and writes the pieces to it.
-func (w *stream) moveToDisk() error {
-	p, s := &w.put, w.put.store
-	p.discard()
-	w.ctx, w.cancel = s.gate.untilClose(w.ctx)
-	err := s.withDiskRoom(w.ctx, func() (err error) {
-		p.file, err = s.disk.Create(w.ctx, []byte(p.id), max(p.options.Size, w.written))
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return w.drain(func(piece []byte) error {
-		_, err := p.file.Write(piece)
-		return err
-	})
-}
-
-// drain passes on what the pieces hold, up to the first error, and frees them all.
-func (w *stream) drain(to func([]byte) error) (err error) {
-	s, left := w.put.store, w.written
-	for _, piece := range w.pieces {
-		n := min(left, int64(piece.Len()))
-		left -= n
-		if err == nil {
-			err = to(piece.Bytes()[:n])
-		}
-		s.memory.freeBuffer(piece)
-	}
-	s.streaming.Add(-w.share)
-	w.pieces, w.room, w.share = nil, nil, 0
-	return err
+	return w.step(w.admitAnnounced)
 }
 
 func (w *stream) Write(p []byte) (int, error) {
@@ -200,9 +84,14 @@ func (w *stream) write(p []byte) error {
 	if total > MaxBlockSize {
 		return fmt.Errorf("%w: a block cannot be larger than %d bytes", ErrInvalidOption, int64(MaxBlockSize))
 	}
+	if err := w.put.checkSize(total); err != nil {
+		return err
+	}
 	for len(p) > 0 {
 		if w.put.file != nil {
-			return w.writeFile(p)
+			n, err := w.writeFile(p)
+			w.written += int64(n)
+			return err
 		}
 		if len(w.room) > 0 {
 			n := copy(w.room, p)
@@ -210,7 +99,7 @@ func (w *stream) write(p []byte) error {
 			p = p[n:]
 			continue
 		}
-		if err := w.grow(); err != nil {
+		if err := w.grow(total); err != nil {
 			return err
 		}
 	}
@@ -223,13 +112,13 @@ func (w *stream) filled(n int) {
 	w.written += int64(n)
 }
 
-func (w *stream) writeFile(p []byte) error {
-	return w.put.store.withDiskRoom(w.ctx, func() error {
-		n, err := w.put.file.Write(p)
-		p = p[n:]
-		w.written += int64(n)
+func (w *stream) writeFile(p []byte) (written int, err error) {
+	err = w.put.store.withDiskRoom(w.ctx, func() error {
+		n, err := w.put.file.Write(p[written:])
+		written += n
 		return err
 	})
+	return written, err
 }
 
 // ReadFrom waits for r outside of any step, so a stalled sender holds up nobody.
@@ -256,7 +145,7 @@ func (w *stream) readSome(r io.Reader) error {
 	if len(w.room) > 0 {
 		n, err := r.Read(w.room)
 		w.filled(n)
-		return err
+		return cmp.Or(w.put.checkSize(w.written), err)
 	}
 	// The end may have come, so the stream grows only once another byte has.
 	var probe [1]byte
@@ -293,17 +182,22 @@ func (w *stream) stageInFile(r io.Reader) (err error) {
 	return err
 }
 
-// borrowStage is a [scratch.Budget].
+// borrowStage is a [scratch.Budget]. The buffer may outlast the stream's failure, so it is
+// no part of the stream's share.
 func (w *stream) borrowStage() (buf []byte, free func()) {
-	if !w.borrow(stageSize) {
-		return nil, nil
-	}
 	s := w.put.store
-	span, err := s.allocator.newBuffer(w.ctx, stageSize, optional)
-	if err != nil {
+	if !s.streaming.take(stageSize, s.memory.limit.Load()/2) {
 		return nil, nil
 	}
-	return span.Bytes(), func() { s.memory.freeBuffer(span) }
+	span, err := s.allocator.newBuffer(w.ctx, stageSize, w.harmlessNeed())
+	if err != nil {
+		s.streaming.give(stageSize)
+		return nil, nil
+	}
+	return span.Bytes(), func() {
+		s.memory.freeBuffer(span)
+		s.streaming.give(stageSize)
+	}
 }
 
 func (w *stream) Commit() error {
@@ -324,19 +218,12 @@ func (w *stream) finish() error {
 			return err
 		}
 	}
-	return p.commit(w.ctx)
-}
-
-// joinPieces makes one run of the pieces, in memory or else on disk.
-func (w *stream) joinPieces() error {
-	if err := w.gather(); err != nil {
-		return err
+	if p.file == nil {
+		if err := p.reserveDisk(w.ctx); err != nil {
+			return err
+		}
 	}
-	rest := w.put.data
-	return w.drain(func(piece []byte) error {
-		rest = rest[copy(rest, piece):]
-		return nil
-	})
+	return p.commit(w.ctx)
 }
 
 func (w *stream) Close() error {
@@ -346,6 +233,7 @@ func (w *stream) Close() error {
 
 func (w *stream) release() {
 	_ = w.drain(func([]byte) error { return nil })
+	w.repay(w.share)
 	w.put.discard()
 	if w.cancel != nil {
 		w.cancel()

@@ -48,9 +48,10 @@ func (r *reader) viewMapped(ctx context.Context, id string, p *pin, fn func([]by
 // viewDecoded shows fn a copy of a record, and releases the pin.
 func (r *reader) viewDecoded(ctx context.Context, id string, p *pin, fn func([]byte) error) error {
 	decoded, err := r.copyToMemory(ctx, p, required)
+	err = r.dropIfDamaged(id, p.entry, err)
 	p.record.Close()
 	if err != nil {
-		return backend.Failed("view", id, r.dropIfDamaged(id, p.entry, err))
+		return backend.Failed("view", id, err)
 	}
 	defer r.memory.unpin(decoded)
 	return fn(decoded.bytes())

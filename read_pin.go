@@ -11,6 +11,7 @@ import (
 	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/heappool"
+	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -95,9 +96,10 @@ func (r *reader) pin(ctx context.Context, id string, p *pin, options []ReadOptio
 	if err == nil && reload {
 		err = r.reload(ctx, id, p)
 	}
-	if err != nil {
-		p.record.Close()
+	if err == nil {
+		return nil
 	}
+	defer p.record.Close()
 	return r.dropIfDamaged(id, p.entry, err)
 }
 
@@ -133,16 +135,18 @@ func (r *reader) miss(ctx context.Context, id string) error {
 }
 
 // dropIfDamaged passes on the result of reading a record. If that was damage, the table
-// loses the record first.
+// loses the record first. The caller still has its pin: without that, the record's
+// place could be a later version's by now.
 func (r *reader) dropIfDamaged(id string, e entry, err error) error {
 	if !errors.Is(err, ErrCorrupt) {
 		return r.gate.explain(err)
 	}
+	r.log.Error("a read found damage", "id", backend.Shown(id), "error", err)
+	defer throttle.Flush(r.log)
 	if closed := r.gate.enter(r.gate.ctx); closed != nil {
 		return err
 	}
 	defer r.gate.leave()
-	r.log.Error("a read found damage", "id", backend.Shown(id), "error", err)
 	_ = r.table.loseRecord(r.gate.ctx, id, func(now entry) bool { return now.Disk == e.Disk }) // It fails only at Close.
 	return err
 }

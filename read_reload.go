@@ -9,10 +9,11 @@ import (
 
 const (
 	// maxInlineReload is the size of the largest block that its reader brings back
-	// to memory. Larger ones are left to the background.
+	// to memory. Larger ones are left to the background, as are those that
+	// would have to wait for memory.
 	maxInlineReload = 1 << 20
 	// maxQueuedReloads is how many may wait for the background. Any more stay on disk.
-	maxQueuedReloads = 16
+	maxQueuedReloads = 64
 )
 
 // reload follows the policy's advice to bring a block back. If the block is in
@@ -22,7 +23,10 @@ func (r *reader) reload(ctx context.Context, id string, p *pin) error {
 		return nil
 	}
 	if p.entry.Size <= maxInlineReload {
-		return r.reloadNow(ctx, id, p)
+		err := r.reloadNow(ctx, id, p, instant)
+		if err != nil || p.mem != nil {
+			return err
+		}
 	}
 	select {
 	case r.toReload <- id:
@@ -31,8 +35,8 @@ func (r *reader) reload(ctx context.Context, id string, p *pin) error {
 	return nil
 }
 
-func (r *reader) reloadNow(ctx context.Context, id string, p *pin) error {
-	mem, err := r.copyToMemory(ctx, p, optional)
+func (r *reader) reloadNow(ctx context.Context, id string, p *pin, need necessity) error {
+	mem, err := r.copyToMemory(ctx, p, need)
 	if errors.Is(err, ErrCorrupt) {
 		return err
 	}
@@ -80,7 +84,7 @@ func (r *reader) attach(id string, version uint64, mem *resident) {
 	r.reloads.Add(1)
 }
 
-// keepReloading brings back the large blocks, in the background.
+// keepReloading brings back the blocks that their readers have left to the background.
 func (r *reader) keepReloading() {
 	for {
 		select {
@@ -108,7 +112,7 @@ func (r *reader) reloadQueued(ctx context.Context, id string) {
 	}
 	err := p.open(ctx, r.verifyAlways)
 	if err == nil {
-		err = r.reloadNow(ctx, id, &p)
+		err = r.reloadNow(ctx, id, &p, optional)
 	}
 	_ = r.dropIfDamaged(id, p.entry, err) // Nobody is waiting for the block.
 }

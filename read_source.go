@@ -34,7 +34,7 @@ func (r *reader) openSource(ctx context.Context, id string, options []ReadOption
 	}
 	// A server should hear of damage in the first chunk before it has promised anything.
 	if err := p.record.Verify(ctx, 0, min(p.entry.Size, 1)); err != nil {
-		p.record.Close()
+		defer p.record.Close()
 		return nil, backend.Failed("get", id, src.dropIfDamaged(err))
 	}
 	return src, nil

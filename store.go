@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd/internal/backend"
@@ -30,7 +29,7 @@ type Store struct {
 	log       *slog.Logger
 	workers   sync.WaitGroup
 	resizing  wake.Turn
-	streaming atomic.Int64   // bytes of memory that open Writers hold
+	streaming allowance      // bytes of memory that open Writers hold
 	window    verdict.Window // the writes that Sync has yet to give a verdict on
 
 	// Each part owns its state, and calls only those listed after it.

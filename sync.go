@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 
 	"github.com/blockd/blockd/internal/verdict"
 )
@@ -87,7 +88,11 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 	// A block that loses its record, and is still in memory, becomes unsaved again.
 	for again := true; again; {
 		before := s.table.unsavedAgain.Load()
-		if err := s.save(ctx); err != nil {
+		err := s.save(ctx)
+		if errors.Is(err, fs.ErrNotExist) { // Someone has removed files, whose blocks may still be read.
+			err = errors.Join(s.disk.Inspect(ctx, 0), s.save(ctx))
+		}
+		if err != nil {
 			return err
 		}
 		if !writes.Empty() {

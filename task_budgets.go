@@ -53,7 +53,7 @@ func (b *taskBudgets) waitForBlocks(ctx context.Context, from budget, n int64, w
 
 // allocate returns memory that a task's share has been charged for.
 func (b *taskBudgets) allocate(ctx context.Context, n int) (arena.Span, error) {
-	return b.allocator.allocate(ctx, n)
+	return b.allocator.allocate(ctx, n, required)
 }
 
 func (b *taskBudgets) free(span arena.Span) { b.memory.arena.Free(span) }

@@ -2,6 +2,7 @@ package blockd
 
 import (
 	"context"
+	"time"
 
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/mmapdisk"
@@ -37,6 +38,15 @@ func (o diskOwner) Sweep(ctx context.Context, damaged func(mmapdisk.Loc) bool) e
 		}
 	}
 	return nil
+}
+
+// RemoveExpired is called before the disk refuses a block or evicts one.
+func (o diskOwner) RemoveExpired(ctx context.Context) bool {
+	if !o.table.expiryDue(time.Now()) {
+		return false
+	}
+	removed, _ := o.table.removeExpired(ctx) // The caller sees for itself that the context has ended.
+	return removed > 0
 }
 
 // Lost is told that writes with versions from first to last may be gone, so that Sync

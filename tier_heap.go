@@ -23,8 +23,8 @@ func (vs values) Check(ctx context.Context, id string, options backend.PutOption
 func (vs values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOptions) (bool, error) {
 	s := vs.store
 	// Only a block can be synced or expire, and only its size says whether it
-	// would fit on a limited disk.
-	if o.Durable || o.HasTTL || o.HasSize || !v.MemoryOnly && s.options.Disk != 0 || s.disk.Absent() {
+	// would fit on a limited disk, or under MaxBlockSize.
+	if o.Durable || o.HasTTL || o.HasSize || !v.MemoryOnly && s.options.Disk != 0 || s.options.MaxBlockSize != 0 || s.disk.Absent() {
 		return false, nil
 	}
 	if err := s.gate.enter(ctx); err != nil {

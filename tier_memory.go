@@ -50,6 +50,7 @@ type memoryTier struct {
 	residents atomic.Int64 // all that exist
 	attached  atomic.Int64 // those that the index holds
 	cached    atomic.Int64 // the cost of those
+	droppable atomic.Int64 // those of them that are MemoryOnly
 }
 
 func newMemoryTier(limit int64, disk *mmapdisk.Disk, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
@@ -101,8 +102,14 @@ func (m *memoryTier) swap(id string, old, e entry) (freed int64) {
 		m.attached.Add(1)
 		m.cached.Add(is.cost())
 	}
+	if is != nil && e.level() == MemoryOnly {
+		m.droppable.Add(1)
+	}
 	if was == nil {
 		return 0
+	}
+	if old.level() == MemoryOnly {
+		m.droppable.Add(-1)
 	}
 	return m.detach(was)
 }

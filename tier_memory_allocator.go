@@ -10,22 +10,26 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
-// The allocator hands out the memory tier's bytes. Every wait for them, be it a put's or
-// a read's, happens here, and whoever waits holds no lock.
+// The allocator hands out the memory tier's bytes. Puts and reads wait for them here, and
+// hold none of the store's locks meanwhile, but for their place inside the gate.
 type allocator struct {
 	gate    *gate
 	memory  *memoryTier
 	spiller *spiller
 }
 
-// A necessity says whether the caller can do without the memory that it asks for.
-type necessity bool
+// A necessity says what a request for memory is worth.
+type necessity uint8
 
 const (
+	// spare memory is free already.
+	spare necessity = iota
+	// instant memory can be had without a wait or a write.
+	instant
 	// optional memory is refused as soon as nothing more can be evicted.
-	optional necessity = false
+	optional
 	// required memory is waited for a little longer, in case readers let go.
-	required necessity = true
+	required
 )
 
 // newResident returns a resident with one pin and undefined bytes.
@@ -34,12 +38,12 @@ func (a *allocator) newResident(ctx context.Context, size int64, need necessity)
 	if err := a.charge(ctx, cost, need); err != nil {
 		return nil, err
 	}
-	data, err := a.allocate(ctx, int(size))
+	data, err := a.allocate(ctx, int(size), need)
 	if err != nil {
 		a.memory.account.ReleaseStorage(cost)
 		return nil, err
 	}
-	self, err := a.allocate(ctx, residentSize)
+	self, err := a.allocate(ctx, residentSize, need)
 	if err != nil {
 		a.memory.arena.Free(data)
 		a.memory.account.ReleaseStorage(cost)
@@ -57,7 +61,7 @@ func (a *allocator) newBuffer(ctx context.Context, n int, need necessity) (arena
 	if err := a.charge(ctx, arena.Footprint(n), need); err != nil {
 		return arena.Span{}, err
 	}
-	span, err := a.allocate(ctx, n)
+	span, err := a.allocate(ctx, n, need)
 	if err != nil {
 		a.memory.account.ReleaseStorage(arena.Footprint(n))
 	}
@@ -72,6 +76,9 @@ func (a *allocator) charge(ctx context.Context, n int64, need necessity) error {
 	defer a.spiller.wakeIfNeeded()
 	if account.TryStorage(n) {
 		return nil
+	}
+	if need < optional {
+		return a.chargeAtOnce(ctx, n, need)
 	}
 	var wait backoff
 	for {
@@ -88,9 +95,22 @@ func (a *allocator) charge(ctx context.Context, n int64, need necessity) error {
 	}
 }
 
+// chargeAtOnce stays out of the line, whose first may be writing to disk.
+func (a *allocator) chargeAtOnce(ctx context.Context, n int64, need necessity) error {
+	account := a.memory.account
+	if need == instant {
+		a.spiller.evictWithoutWaiting(ctx, n-account.Available())
+	}
+	if !account.TryStorage(n) {
+		return ErrNoMemory
+	}
+	return nil
+}
+
 // allocate takes from the arena what the account has granted. Slabs that are
 // mostly empty can fill the arena even so, and then more has to be evicted.
-func (a *allocator) allocate(ctx context.Context, n int) (arena.Span, error) {
+func (a *allocator) allocate(ctx context.Context, n int, need necessity) (arena.Span, error) {
+	lockorder.MayWait(lockorder.Memory)
 	var wait backoff
 	for {
 		span, err := a.memory.arena.Alloc(n)
@@ -99,6 +119,9 @@ func (a *allocator) allocate(ctx context.Context, n int) (arena.Span, error) {
 		}
 		if !errors.Is(err, arena.ErrFull) {
 			return span, err
+		}
+		if need < optional {
+			return span, ErrNoMemory
 		}
 		freed, err := a.spiller.evictSome(ctx, max(int64(n), 64<<10))
 		if err != nil {
@@ -147,7 +170,7 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 const (
 	// Readers may hold their pins for any length of time, so they are waited for only briefly.
 	readersWait = 20 * time.Millisecond
-	// A block that is on its way into memory will soon be evictable, and is worth more.
+	// A block that is on its way into memory can be evicted soon, so it is waited for longer.
 	arrivalsWait = 2 * time.Second
 )
 

@@ -109,6 +109,12 @@ func (sp *spiller) evict(ctx context.Context, need, want int64) (freed int64, er
 		return 0, err
 	}
 	defer sp.gate.leave()
+	if freed := sp.removeExpired(ctx); freed > 0 {
+		return freed, nil
+	}
+	if need > sp.memory.cached.Load() { // What can never fit costs no block its place.
+		return 0, nil
+	}
 	before := sp.freed.Load()
 	if err := sp.turn.Take(ctx); err != nil {
 		return 0, err
@@ -117,7 +123,8 @@ func (sp *spiller) evict(ctx context.Context, need, want int64) (freed int64, er
 
 	// A whole batch may free nothing, if readers pin its victims at the last moment.
 	for err == nil && sp.freed.Load() == before {
-		if !sp.chooseVictims(need, want) {
+		mayWrite := sp.failure == nil || !time.Now().Before(sp.retryAt)
+		if !sp.chooseVictims(need, want, mayWrite) {
 			return 0, sp.failure
 		}
 		err = sp.evictBatch(ctx)
@@ -125,10 +132,39 @@ func (sp *spiller) evict(ctx context.Context, need, want int64) (freed int64, er
 	return sp.freed.Load() - before, err
 }
 
-// chooseVictims fills the batch, unless it cannot reach need. While writes are
-// failing, it leaves out the blocks that need one.
-func (sp *spiller) chooseVictims(need, want int64) bool {
-	mayWrite := sp.failure == nil || !time.Now().Before(sp.retryAt)
+// removeExpired lets expired blocks go before any other, and returns about how much
+// memory that has freed.
+func (sp *spiller) removeExpired(ctx context.Context) int64 {
+	if !sp.table.expiryDue(time.Now()) {
+		return 0
+	}
+	before := sp.memory.cached.Load()
+	_, _ = sp.table.removeExpired(ctx) // The caller sees for itself that the context has ended.
+	return before - sp.memory.cached.Load()
+}
+
+// evictWithoutWaiting is evict for a reader, which must not wait for anybody's write. It does
+// nothing if the turn is taken, or if the blocks that should go may have to be written.
+func (sp *spiller) evictWithoutWaiting(ctx context.Context, need int64) {
+	if sp.memory.unsaved.bytes.Load() > 0 {
+		return
+	}
+	if err := sp.gate.enter(ctx); err != nil {
+		return
+	}
+	defer sp.gate.leave()
+	need -= sp.removeExpired(ctx)
+	if need <= 0 || !sp.turn.TryTake() {
+		return
+	}
+	defer sp.turn.Give()
+	if sp.chooseVictims(need, need, false) {
+		_ = sp.evictBatch(ctx) // Only a write can fail.
+	}
+}
+
+// chooseVictims fills the batch, unless it cannot reach need.
+func (sp *spiller) chooseVictims(need, want int64, mayWrite bool) bool {
 	var found int64
 	sp.batch = sp.batch[:0]
 	sp.victims = sp.memory.policy.Victims(sp.victims[:0], want, func(n *evict.Node) bool {

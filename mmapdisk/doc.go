@@ -7,6 +7,7 @@
 // # Records
 //
 // A record is live or dead, and a mark in the record's own file says which.
+// Only a file that refuses its marks has them in a list beside it.
 // There are no tombstones, so losing one file cannot bring back a block that
 // lies in another, and deleting needs no space. A replaced record stays live
 // until its successor has been synced; if a crash leaves both, the higher
@@ -44,7 +45,9 @@
 //	ledger     lists directories and segments, with their states and accounts
 //	files      bounds descriptors, mappings and system calls
 //
-// One call runs upward: a [Writer] from [Disk.Create] asks the reclaimer for room.
+// One call runs upward: a [Writer] from [Disk.Create] asks the reclaimer for room. The
+// reclaimer and the scrubber also call the [Owner], which may call the Disk. Beside the
+// parts stands the watchman, which sets aside the directories that hang.
 //
 // # Locks
 //

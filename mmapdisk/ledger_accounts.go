@@ -19,6 +19,7 @@ type tally struct {
 	garbage   int64 // what compaction would gain
 	room      int64 // what records of any sizes are sure to fit in
 	unsealed  int64
+	open      int64 // the part of allocated that is in spare and active segments
 }
 
 // recount brings the accounts up to date with a segment. l.mu is held.
@@ -36,6 +37,7 @@ func (l *ledger) recount(s *segment) {
 		switch state := s.state; {
 		case s.dir.standing == hung: // Nothing can be done with it for now.
 		case state == spare, state == active:
+			now.open = now.allocated
 			if !s.suspect { // the record that does not fit wastes the end
 				now.room = max(0, s.free()-l.maxShared)
 			}
@@ -55,6 +57,7 @@ func (l *ledger) recount(s *segment) {
 	l.total.used += now.used - was.used
 	l.total.garbage += now.garbage - was.garbage
 	l.total.room += now.room - was.room
+	l.total.open += now.open - was.open
 	l.total.unsealed += now.unsealed - was.unsealed
 	if now.room != was.room {
 		l.room.Add(now.room - was.room)

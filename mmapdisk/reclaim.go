@@ -1,7 +1,9 @@
 package mmapdisk
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 	"time"
 
@@ -44,15 +46,17 @@ func (r *reclaimer) setOwner(owner Owner) {
 
 // takeRoom reserves room in shared segments for a user.
 func (r *reclaimer) takeRoom(ctx context.Context, cost int64) error {
-	return r.retryWhileFull(ctx, cost, func() error {
+	return r.retryWhileFull(ctx, need{bytes: cost, shared: true}, func() error {
 		return r.allocator.takeOrGrow(ctx, cost, r.ledger.margin(), withinLimit)
 	})
 }
 
-// createPrivate allocates a segment for one record of a user's.
-func (r *reclaimer) createPrivate(ctx context.Context, cost int64) (s *segment, err error) {
-	err = r.afterMargin(ctx, privateSize(cost), func() (err error) {
-		s, err = r.allocator.createPrivate(ctx, cost, withinLimit)
+// createPrivate allocates cost bytes for one record of a user's, which may grow to eventual.
+func (r *reclaimer) createPrivate(ctx context.Context, cost, eventual int64) (s *segment, err error) {
+	size := privateSize(cost)
+	want := request{least: size, most: size, eventual: privateSize(eventual)}
+	err = r.allocatePrivate(ctx, need{bytes: want.eventual}, func() (err error) {
+		s, err = r.allocator.create(ctx, want)
 		return err
 	})
 	return s, err
@@ -60,13 +64,14 @@ func (r *reclaimer) createPrivate(ctx context.Context, cost int64) (s *segment, 
 
 // extend lengthens a user's private segment, whose file has from bytes.
 func (r *reclaimer) extend(ctx context.Context, s *segment, from int64, want request) error {
-	return r.afterMargin(ctx, from+want.least, func() error { return r.allocator.extend(ctx, s, from, want) })
+	rest := need{bytes: max(want.least, want.eventual-from), in: s.dir}
+	return r.allocatePrivate(ctx, rest, func() error { return r.allocator.extend(ctx, s, from, want) })
 }
 
-// afterMargin is retryWhileFull for a private segment, which may only have what is
+// allocatePrivate is retryWhileFull for a private segment, which may only have what is
 // left once the margin for compaction has been allocated.
-func (r *reclaimer) afterMargin(ctx context.Context, need int64, allocate func() error) error {
-	return r.retryWhileFull(ctx, need, func() error {
+func (r *reclaimer) allocatePrivate(ctx context.Context, n need, allocate func() error) error {
+	return r.retryWhileFull(ctx, n, func() error {
 		if err := r.allocator.ensureRoom(ctx, r.ledger.margin(), withinLimit); err != nil {
 			return err
 		}
@@ -75,15 +80,24 @@ func (r *reclaimer) afterMargin(ctx context.Context, need int64, allocate func()
 }
 
 // retryWhileFull calls try until it stops failing with ErrFull, for as long as there
-// is space to reclaim. need is about how much try allocates.
-func (r *reclaimer) retryWhileFull(ctx context.Context, need int64, try func() error) error {
-	err := try()
-	if !isFull(err) {
-		return err
+// is space to reclaim, and that could be enough.
+func (r *reclaimer) retryWhileFull(ctx context.Context, n need, try func() error) error {
+	for {
+		if err := try(); !isFull(err) {
+			return err
+		}
+		if err := r.admit(ctx, n); err != nil {
+			return err
+		}
+		err := r.reclaimUntil(ctx, n, try)
+		if !errors.Is(err, errReadersInTheWay) { // Those are waited for without the turn.
+			return err
+		}
 	}
-	if !r.couldFit(ctx, need) {
-		return err
-	}
+}
+
+// reclaimUntil takes the turn, and makes room step by step until try succeeds.
+func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) error {
 	if err := r.turn.Take(ctx); err != nil {
 		return err
 	}
@@ -91,40 +105,28 @@ func (r *reclaimer) retryWhileFull(ctx context.Context, need int64, try func() e
 	progress := true
 	for {
 		err := try()
-		switch {
-		case !isFull(err):
+		if !isFull(err) {
 			return err
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case !progress:
+		}
+		// Readers and other uploads may have taken what there was to gain.
+		if hopeless := cmp.Or(ctx.Err(), r.forecast(ctx, n)); hopeless != nil {
+			return hopeless
+		}
+		if !progress {
 			return err
 		}
 		progress = r.reclaim(ctx)
 	}
 }
 
-// couldFit spares a hopeless request the wait, and the disk its evictions.
-func (r *reclaimer) couldFit(ctx context.Context, need int64) bool {
-	l := r.ledger
-	var free int64
-	for _, dir := range l.dirsToFill() {
-		n, _ := r.allocator.freeIn(ctx, dir)
-		free += n
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !r.evicts && r.marker.replaced == 0 {
-		need += l.total.used
-	}
-	return need+l.margin() <= r.allocator.capped(l.total.allocated+free)
-}
-
 // reclaim takes one step towards more room on a full disk, the cheapest first,
 // and reports whether there was one to take.
 func (r *reclaimer) reclaim(ctx context.Context) bool {
 	_ = r.marker.flush(ctx) // completes deferred deletes; the next Sync meets a failure again
+	expired := r.removeExpired(ctx)
 	r.allocator.retireSpares()
-	if r.remover.removeRetired(ctx) {
+	removed := r.remover.removeRetired(ctx)
+	if removed || expired {
 		return true
 	}
 	if r.remover.anyAboutToGo() {

@@ -93,7 +93,7 @@ func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) 
 		r.ledger.mu.Lock()
 		defer r.ledger.mu.Unlock()
 		s.flag(record.ordinal, flagKept)
-		s.kept++
+		s.countKept(record.ordinal, 1)
 		return nil
 	})
 	if err == nil && damaged {

@@ -78,6 +78,7 @@ type segment struct {
 	state       state
 	count, live int   // records
 	kept        int   // live ones with flagKept
+	keptBytes   int64 // what those take
 	end         int64 // of the last record
 	lastCost    int64 // the maxCost of that record
 	liveBytes   int64
@@ -143,12 +144,18 @@ func (s *segment) add(h *header, flags word) {
 	s.live++
 	s.versions.add(h.Version)
 	s.atRisk.add(h.Version)
-	if flags.has(flagKept) {
-		s.kept++
-	}
 	s.end, s.lastCost = h.end(), maxCost(len(h.ID), h.size)
+	if flags.has(flagKept) {
+		s.countKept(h.ordinal, 1)
+	}
 	s.liveBytes += s.end - h.offset
 	s.tableBytes += h.length()
+}
+
+// countKept notes that a record with flagKept has come or gone. ledger.mu is held.
+func (s *segment) countKept(ordinal uint32, change int) {
+	s.kept += change
+	s.keptBytes += int64(change) * s.extent(ordinal)
 }
 
 func (s *segment) resizeWords(n int) {

@@ -19,6 +19,9 @@ func (d *Disk) Inspect(ctx context.Context, first uint64) error {
 	if len(l.segmentsWhere(inDoubt)) == 0 {
 		return ctx.Err()
 	}
+	for _, dir := range l.dirs { // The copies must not go to files that are gone too.
+		l.checkOpenFiles(ctx, dir)
+	}
 	if err := d.reclaimer.rescueNow(ctx, l.segmentsWhere(inDoubt)); err != nil {
 		return err
 	}

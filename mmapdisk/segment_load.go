@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"io/fs"
 	"slices"
 
 	"github.com/blockd/blockd/internal/watched"
@@ -152,7 +151,7 @@ func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
 		return err
 	case writeErr == nil && l.hasDeadList: // The file has recovered, and has its marks now.
 		return l.s.dir.fs.Remove(ctx, deadListName(l.s.name))
-	case errors.Is(writeErr, fs.ErrPermission), l.hasDeadList:
+	case isFault(writeErr), l.hasDeadList:
 		l.refusal, l.s.deadList = writeErr, deadListOf(l.marks)
 		return nil
 	case outOfSpace(writeErr): // Only a copy-on-write filesystem needs room for this, and Open must do without.

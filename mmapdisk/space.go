@@ -39,7 +39,7 @@ func (d *Disk) Reserve(ctx context.Context, idLength int, size int64) (Space, er
 	lockorder.MayWait(lockorder.Reclaim)
 	cost := maxCost(idLength, size)
 	if cost > d.ledger.maxShared {
-		s, err := d.reclaimer.createPrivate(ctx, cost)
+		s, err := d.reclaimer.createPrivate(ctx, cost, cost)
 		if err != nil {
 			return Space{}, err
 		}

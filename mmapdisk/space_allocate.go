@@ -75,7 +75,8 @@ func (a *allocator) grow(ctx context.Context, how bound, needed func() bool) err
 // A request asks for least to most bytes.
 type request struct {
 	least, most int64
-	shared      bool // the file is for many records
+	eventual    int64 // if not zero, the size that the file is expected to grow to
+	shared      bool  // the file is for many records
 	how         bound
 }
 
@@ -91,7 +92,7 @@ func (a *allocator) createPrivate(ctx context.Context, cost int64, how bound) (*
 // create allocates a file in the first directory that can.
 func (a *allocator) create(ctx context.Context, want request) (*segment, error) {
 	var errs []error
-	for _, dir := range a.ledger.dirsToFill() {
+	for _, dir := range a.dirsFor(ctx, want) {
 		s, err := a.createIn(ctx, dir, want)
 		if err == nil || ctx.Err() != nil {
 			return s, err
@@ -102,6 +103,25 @@ func (a *allocator) create(ctx context.Context, want request) (*segment, error) 
 		return nil, errs[i]
 	}
 	return nil, firstError(errs)
+}
+
+// dirsFor lists the directories to try. A file cannot move, so those that have room for all
+// that it will grow to come first.
+func (a *allocator) dirsFor(ctx context.Context, want request) []*dir {
+	dirs := a.ledger.dirsToFill()
+	if len(dirs) == 1 || want.eventual <= want.most {
+		return dirs
+	}
+	var roomy, tight []*dir
+	for _, dir := range dirs {
+		free, _ := a.freeIn(ctx, dir) // Creating the file meets a failure again.
+		if free-filesystemSlack > want.eventual {
+			roomy = append(roomy, dir)
+		} else {
+			tight = append(tight, dir)
+		}
+	}
+	return append(roomy, tight...)
 }
 
 func (a *allocator) createIn(ctx context.Context, dir *dir, want request) (*segment, error) {

@@ -132,7 +132,7 @@ func (m *marker) kill(at Loc) {
 		s.flag(ordinal, flagDead)
 		s.live--
 		if s.word(ordinal).has(flagKept) {
-			s.kept--
+			s.countKept(ordinal, -1)
 		}
 		s.liveBytes -= s.extent(ordinal)
 		m.queueMarks(s, span{ordinal, ordinal + 1})

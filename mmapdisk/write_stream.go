@@ -19,19 +19,20 @@ type Writer struct {
 	reclaimer *reclaimer
 	how       bound
 
-	ctx     context.Context
-	s       *segment // nil once committed or closed
-	id      []byte
-	chunker chunker
-	partial *chunkBuffer // holds the start of the next chunk, and then its stored form
-	held    int          // the bytes in partial
-	flags   word
-	err     error // of a failed write, after which the chunker is ahead of the file
+	ctx      context.Context
+	s        *segment // nil once committed or closed
+	id       []byte
+	expected int64 // the block's size, if that is known
+	chunker  chunker
+	partial  *chunkBuffer // holds the start of the next chunk, and then its stored form
+	held     int          // the bytes in partial
+	flags    word
+	err      error // of a failed write, after which the chunker is ahead of the file
 }
 
-// Create starts a block, allocating room for the size that is expected, which
-// may be zero. The context governs the Writer too. Create and Write make room as
-// [Disk.Reserve] does; Commit needs none.
+// Create starts a block of the size that is expected, which may be zero. It refuses one
+// that [Disk.Admit] would. Write makes room, as [Disk.Reserve] does, for the bytes that it
+// is given; Commit needs none. The context governs the Writer too.
 func (d *Disk) Create(ctx context.Context, id []byte, expected int64) (*Writer, error) {
 	lockorder.MayWait(lockorder.Reclaim)
 	if err := (&Meta{ID: id}).check(expected); err != nil {
@@ -40,12 +41,15 @@ func (d *Disk) Create(ctx context.Context, id []byte, expected int64) (*Writer, 
 	if err := d.sealer.await(ctx, maxUnsealed); err != nil {
 		return nil, err
 	}
-	s, err := d.reclaimer.createPrivate(ctx, maxCost(len(id), expected))
+	if err := d.reclaimer.admit(ctx, need{bytes: privateSize(maxCost(len(id), expected))}); err != nil {
+		return nil, err
+	}
+	s, err := d.reclaimer.createPrivate(ctx, maxCost(len(id), 0), maxCost(len(id), expected))
 	if err != nil {
 		return nil, err
 	}
 	w := d.appender.newWriter(ctx, s, id, d.appender.codec)
-	w.reclaimer = &d.reclaimer
+	w.reclaimer, w.expected = &d.reclaimer, expected
 	return w, nil
 }
 
@@ -126,6 +130,10 @@ func (w *Writer) makeRoom(more int64) error {
 		return nil
 	}
 	want := request{least: lack, most: lack + min(have/2, w.appender.ledger.segmentSize.Load()), how: w.how}
+	if size <= w.expected {
+		want.eventual = privateSize(maxCost(len(w.id), w.expected)) - saved
+		want.most = min(want.most, want.eventual-have)
+	}
 	if w.reclaimer != nil {
 		return w.reclaimer.extend(w.ctx, w.s, have, want)
 	}
