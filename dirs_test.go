@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -129,5 +130,44 @@ func TestAnUnmountedDiskIsNotWrittenToUntilItIsForgotten(t *testing.T) {
 		r.putMany("block", 600, 1000)
 		r.wantAll()
 		r.must(r.Close())
+	}
+}
+
+func TestADeleteThatIsCutOffRevivesNothingFromAnAbsentDisk(t *testing.T) {
+	for calls := range int64(8) {
+		inFakeTime(t, func(t *testing.T) {
+			away := t.TempDir()
+			r := newRig(t, blockd.Options{ExtraDirs: []string{away}}, segmentsOf(64<<10), volatileFiles)
+			r.putMany("block", 40, 3000)
+			r.must(r.Close())
+			r.options.ExtraDirs = nil
+			r.open()
+			r.putMany("block", 40, 2000)
+			r.sync()
+
+			var made atomic.Int64
+			r.fs.SetHook(func(_ faultfs.Call, do func() error) error {
+				if made.Add(1) > calls*6 {
+					return faultfs.ErrHalted
+				}
+				return do()
+			})
+			_, _ = r.DeletePrefix(t.Context(), "block")
+			r.cutPower()
+			r.fs.SetHook(nil)
+			r.options.ExtraDirs = []string{away}
+			r.open()
+			r.survey() // A block may be gone, but it may not have its older bytes.
+		})
+	}
+}
+
+func TestCloseTellsOfUnsyncedBlocksThatADiskTookAlong(t *testing.T) {
+	gone := t.TempDir()
+	r := newRig(t, blockd.Options{ExtraDirs: []string{gone}}, segmentsOf(1<<20))
+	r.putMany("block", 40, 3000)
+	r.must(os.RemoveAll(gone))
+	if err := r.Close(); err == nil || !strings.Contains(err.Error(), gone) {
+		t.Errorf("got %v", err)
 	}
 }

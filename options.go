@@ -27,7 +27,8 @@ type Options struct {
 	// of tasks, which lie on the Go heap. Zero means half of Memory's default.
 	HeapMemory int64
 	// Disk bounds the bytes allocated in all of the store's directories. Zero
-	// means no bound; the least is 1 MiB.
+	// means no bound; the least is 1 MiB. A directory that is absent, or has failed
+	// and is set aside until the next Open, does not count.
 	Disk int64
 	// MaxBlockSize, unless zero, refuses larger blocks with [ErrDiskFull]. So it bounds
 	// what one upload of unknown size can evict before it fails.

@@ -207,7 +207,6 @@ func (p *put) commit(ctx context.Context) error {
 			err = s.sync(ctx, verdict.Span{First: e.Version, Last: e.Version})
 		}
 	case p.level() == MemoryOnly && (old.Disk != 0 || s.disk.Absent()):
-		s.table.deletes.note(deletedID, p.id, e.Version)
 		err = s.absentees.recordDeletes(ctx)
 	case p.level() == MemoryOnly || p.options.HasTTL: // An earlier version's delete may be unrecorded.
 		err = s.disk.Flush(ctx)

@@ -59,7 +59,7 @@ func open(dir string, options Options, env vfs.Env) (*Store, error) {
 		return nil, fmt.Errorf("open store: %w", errors.Join(err, s.release()))
 	}
 	throttle.Flush(s.log)
-	s.disk.Maintain(diskOwner{s.table})
+	s.disk.Maintain(diskOwner{s.table, s.absentees})
 	s.start("spill", s.spiller.keepSpilling)
 	s.start("reload", s.reader.keepReloading)
 	s.start("housekeeping", func() { s.keepHouse(cmp.Or(env.Tick, time.Second)) })

@@ -83,8 +83,8 @@ func (t *table) latestVersion() uint64 { return t.nextVersion.Load() - 1 }
 // publish makes a new version the block of a locked id. If it fails, it has deleted the
 // version's record, and nothing else has changed.
 //
-// A version that has to be saved later joins the list of unsaved blocks last, when the
-// disk knows all there is to know, because a Sync relies on that list.
+// The version that it replaces leaves the list of unsaved blocks only once the disk has been
+// told what became of it, because a Sync relies on that list.
 func (t *table) publish(l lock, id string, e entry) error {
 	old, exists := l.entry()
 	if err := l.set(e); err != nil {
@@ -93,7 +93,9 @@ func (t *table) publish(l lock, id string, e entry) error {
 	}
 	switch {
 	case e.level() == MemoryOnly:
-		t.disk.Delete(old.loc())
+		if old.Disk != 0 || t.disk.Absent() {
+			t.deleteVersions(id, e.Version, old.loc())
+		}
 	case e.saved():
 		t.disk.Replace(old.loc(), e.loc())
 	default:
@@ -134,9 +136,8 @@ func (t *table) remove(l lock, id string, why cause) (freed int64) {
 	e, _ := l.entry()
 	l.writer.Delete()
 	t.heap.Drop(id)
-	if e.level() != MemoryOnly { // Otherwise its put has done this.
-		t.disk.Delete(e.loc())
-		t.deletes.note(deletedID, id, e.Version+1)
+	if e.level() != MemoryOnly { // The put of a MemoryOnly block has cleared the disk already.
+		t.deleteVersions(id, e.Version+1, e.loc())
 	}
 	freed = t.memory.swap(id, e, entry{})
 	t.hidden.add(id, -1)
@@ -151,6 +152,20 @@ func (t *table) remove(l lock, id string, why cause) (freed int64) {
 		}
 	}
 	return freed
+}
+
+// deleteVersions takes off the disk a locked id's versions below one. The latest of them
+// has its record at a place that may be zero.
+func (t *table) deleteVersions(id string, below uint64, at mmapdisk.Loc) {
+	if !t.deletes.wants(id) {
+		t.disk.Delete(at)
+		return
+	}
+	if !t.disk.Absent() {
+		t.disk.Delete(at)
+		at = 0
+	}
+	t.deletes.add(tombstone{id: deletedID + id, below: below, record: at})
 }
 
 // lose enters a range of versions in the log of losses. Versions that have yet to be
@@ -263,7 +278,7 @@ func (t *table) loseRecord(ctx context.Context, id string, isDamaged func(entry)
 // dropRecord leaves an unsaved block with nothing on disk.
 func (t *table) dropRecord(l lock, e entry) {
 	l.update(e.savedAt(0))
-	t.disk.Delete(e.loc())
+	t.deleteVersions(l.writer.ID(), e.Version, e.loc())
 }
 
 // hiddenCount counts the entries that are not users' blocks.

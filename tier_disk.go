@@ -10,7 +10,10 @@ import (
 
 // diskOwner is the store's [mmapdisk.Owner]. Through it the disk moves, evicts and gives
 // up on the records that the table points to.
-type diskOwner struct{ table *table }
+type diskOwner struct {
+	table     *table
+	absentees *absentees
+}
 
 func (o diskOwner) Claim(ctx context.Context, id []byte, wait bool) (mmapdisk.Claim, error) {
 	if wait {
@@ -40,13 +43,18 @@ func (o diskOwner) Sweep(ctx context.Context, damaged func(mmapdisk.Loc) bool) e
 	return nil
 }
 
-// RemoveExpired is called before the disk refuses a block or evicts one.
-func (o diskOwner) RemoveExpired(ctx context.Context) bool {
-	if !o.table.expiryDue(time.Now()) {
-		return false
+// Shed is called before the disk refuses a block or evicts one. It deletes the records
+// that have expired, and those that only wait for their tombstones.
+func (o diskOwner) Shed(ctx context.Context) bool {
+	var expired int
+	if o.table.expiryDue(time.Now()) {
+		expired, _ = o.table.removeExpired(ctx) // The caller sees for itself that the context has ended.
 	}
-	removed, _ := o.table.removeExpired(ctx) // The caller sees for itself that the context has ended.
-	return removed > 0
+	if !o.table.deletes.holdsRecords() {
+		return expired > 0
+	}
+	err := o.absentees.recordDeletes(ctx)
+	return err == nil || expired > 0
 }
 
 // Lost is told that writes with versions from first to last may be gone, so that Sync

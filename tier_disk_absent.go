@@ -2,7 +2,9 @@ package blockd
 
 import (
 	"context"
+	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 
 	"github.com/blockd/blockd/internal/backend"
@@ -27,6 +29,9 @@ const (
 type tombstone struct {
 	id    string
 	below uint64
+	// record, unless zero, is the deleted block's. It stays live until the tombstone is durable,
+	// or a crash could leave an earlier version in the absent directory as the only one.
+	record mmapdisk.Loc
 }
 
 // A deleteLog holds deletes until it is known whether they need tombstones: a
@@ -38,11 +43,15 @@ type deleteLog struct {
 	pending []tombstone
 }
 
-// note enters the delete of an id or a prefix, if it names blocks that outlast the process.
-func (d *deleteLog) note(kind, name string, below uint64) {
-	if d.enabled && (backend.IsData(name) || strings.HasPrefix(name, backend.Kept)) {
-		d.add(tombstone{kind + name, below})
-	}
+// wants reports whether the delete of an id or a prefix may need a tombstone.
+func (d *deleteLog) wants(name string) bool {
+	return d.enabled && (backend.IsData(name) || strings.HasPrefix(name, backend.Kept))
+}
+
+func (d *deleteLog) holdsRecords() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.ContainsFunc(d.pending, func(t tombstone) bool { return t.record != 0 })
 }
 
 func (d *deleteLog) add(deletes ...tombstone) {
@@ -85,20 +94,64 @@ func (a *absentees) recordDeletes(ctx context.Context) error {
 	defer a.turn.Give()
 
 	pending := a.deletes.takeAll()
-	if err := a.disk.Flush(ctx); err != nil {
-		a.deletes.add(pending...)
-		return err
+	err := a.record(ctx, pending)
+	if errors.Is(err, ErrDiskFull) { // The room for the tombstones has to come from somewhere.
+		a.deleteRecords(pending)
 	}
-	for i, t := range pending {
-		if !a.disk.Absent() {
-			return nil
-		}
-		if err := a.writeTombstone(ctx, t); err != nil {
-			a.deletes.add(pending[i:]...)
+	if err != nil {
+		a.deletes.add(pending...)
+	}
+	return err
+}
+
+// record writes the marks of some deletes and, if a directory is absent, their tombstones.
+func (a *absentees) record(ctx context.Context, deletes []tombstone) error {
+	if !a.disk.Absent() {
+		a.deleteRecords(deletes)
+		err := a.disk.Flush(ctx)
+		if err != nil || !a.disk.Absent() {
 			return err
 		}
 	}
-	return nil
+	for _, t := range deletes {
+		if err := a.writeTombstone(ctx, t); err != nil {
+			return err
+		}
+	}
+	for _, t := range deletes {
+		if err := a.syncTombstone(ctx, t); err != nil {
+			return err
+		}
+	}
+	a.deleteRecords(deletes)
+	return a.disk.Flush(ctx)
+}
+
+func (a *absentees) deleteRecords(deletes []tombstone) {
+	for i := range deletes {
+		a.disk.Delete(deletes[i].record)
+		deletes[i].record = 0
+	}
+}
+
+// syncTombstone makes a tombstone durable if a record waits for that.
+func (a *absentees) syncTombstone(ctx context.Context, t tombstone) error {
+	if t.record == 0 {
+		return nil
+	}
+	l, err := a.table.lock(ctx, t.id)
+	if err != nil {
+		return err
+	}
+	e, exists := l.entry()
+	if !exists { // The absent directories have been given up.
+		l.unlock()
+		return nil
+	}
+	record := a.disk.Pin(e.loc())
+	defer record.Close()
+	l.unlock()
+	return record.Sync(ctx)
 }
 
 func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
@@ -111,10 +164,10 @@ func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
 	}
 	defer l.unlock()
 	old, exists := l.entry()
-	if old.Version >= t.below {
+	if old.Version >= t.below && t.record == 0 { // One that has to be synced may lie on a disk that has failed since.
 		return nil
 	}
-	if err := a.table.writeOwn(ctx, l, t.id, t.below, nil); err != nil {
+	if err := a.table.writeOwn(ctx, l, t.id, max(t.below, old.Version), nil); err != nil {
 		return err
 	}
 	if !exists {
@@ -136,7 +189,7 @@ func (a *absentees) replay(ctx context.Context, severalDirs bool) error {
 	for _, kind := range []string{deletedID, deletedPrefix} {
 		for id, e := range a.table.scan(kind, "") {
 			a.tombstones++
-			if err := a.apply(ctx, tombstone{id, e.Version}); err != nil {
+			if err := a.apply(ctx, tombstone{id: id, below: e.Version}); err != nil {
 				return err
 			}
 		}

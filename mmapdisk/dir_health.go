@@ -134,7 +134,7 @@ func (l *ledger) probeDirs(ctx context.Context) {
 		return
 	}
 	for _, dir := range l.dirs {
-		if dir.isAside() {
+		if dir.isAside() || ctx.Err() != nil {
 			continue
 		}
 		_, err := dir.fs.Size(ctx, identityFile)

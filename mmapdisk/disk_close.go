@@ -27,7 +27,10 @@ func (d *Disk) save(ctx context.Context) error {
 	d.ledger.endAppends(ctx)
 	d.sealer.sealAll()
 	d.remover.removeRetired(ctx)
-	if err := d.Sync(ctx); err != nil {
+	if err := d.syncer.syncAll(ctx); err != nil {
+		return err
+	}
+	if err := d.ledger.takeLost(true); err != nil {
 		return err
 	}
 	// No block depends on the tables, but a manifest vouches for them.
@@ -42,7 +45,10 @@ func (d *Disk) save(ctx context.Context) error {
 // has room to compact in.
 func (l *ledger) endAppends(ctx context.Context) {
 	for _, dir := range l.dirs {
-		_, free, _ := dir.fs.Space(ctx)
+		var free int64
+		if !dir.isAside() {
+			_, free, _ = dir.fs.Space(ctx)
+		}
 		l.mu.Lock()
 		l.deactivate(dir)
 		if free > 4*l.segmentSize.Load() {

@@ -135,7 +135,7 @@ func (o *opening) forEach(ctx context.Context, candidates []*candidate, step fun
 		if err == nil {
 			continue
 		}
-		if isFatal(err) || o.readOnly || errors.As(err, new(foundError)) || c.dir.lacks(ctx, identityFile) {
+		if isFatal(err) || o.readOnly || errors.As(err, new(foundError)) || c.isNew || c.dir.lacks(ctx, identityFile) {
 			return err
 		}
 		o.ledger.setAside(c.dir, err)

@@ -50,7 +50,7 @@ type ledger struct {
 	unsynced  map[*segment]change
 	sealed    chan struct{} // closed and replaced when total.unsealed may have fallen
 	listener  lossListener
-	lost      error // for the next Sync to return, if there is no listener
+	lost      error // for the next Sync, or Close, to return
 
 	opening      bool // Open has not returned yet
 	given        int  // how many directories it was given

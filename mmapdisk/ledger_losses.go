@@ -26,46 +26,46 @@ type lossListener interface {
 	Lost(first, last uint64, cause error)
 }
 
-// reportLoss says that writes with some versions may be gone. l.mu is held.
-func (l *ledger) reportLoss(versions versionRange, cause error) {
-	switch {
-	case !versions.any:
-	case l.listener != nil:
-		l.listener.Lost(versions.first, versions.last, cause)
-	default:
-		l.lost = cause
-	}
-}
-
 // reportLossOf reports what nobody can vouch for now that a directory is set aside: what
 // was not synced there or, if it has vanished, all that it held. l.mu is held.
 func (l *ledger) reportLossOf(dir *dir, cause error) {
 	vanished := errors.Is(cause, errMissing)
 	cause = fmt.Errorf("%s was set aside: %w", dir.path, cause)
-	deletesAtRisk := false
+	deletesAtRisk := dir.unsyncedDeletes.Load() > dir.syncs.flushed.Load()
 	for _, s := range l.segments() {
 		if s.dir != dir {
 			continue
 		}
-		switch {
-		case s.live == 0:
-		case vanished && l.listener != nil:
-			l.reportLoss(s.versions, cause)
-		case l.unsynced[s]&changedRecords != 0:
-			l.reportLoss(s.atRisk, cause)
+		if s.live > 0 && l.unsynced[s]&changedRecords != 0 {
+			l.lost = cause
+			l.tellListener(s.atRisk, cause)
+		}
+		if s.live > 0 && vanished {
+			l.tellListener(s.versions, cause)
 		}
 		deletesAtRisk = deletesAtRisk || l.unsynced[s]&changedMarks != 0
 	}
-	if deletesAtRisk || dir.unsyncedDeletes.Load() > dir.syncs.flushed.Load() { // Deletes leave no version behind.
-		l.reportLoss(versionRange{0, math.MaxUint64, true}, cause)
+	if deletesAtRisk { // Deletes leave no version behind, so any may be among them.
+		l.lost = cause
+		l.tellListener(versionRange{0, math.MaxUint64, true}, cause)
 	}
 }
 
-// takeLost returns, once, the news that unsynced writes were lost.
-func (l *ledger) takeLost() error {
+func (l *ledger) tellListener(versions versionRange, cause error) {
+	if versions.any && l.listener != nil {
+		l.listener.Lost(versions.first, versions.last, cause)
+	}
+}
+
+// takeLost returns, once, the news that unsynced writes were lost. A listener has had it
+// already, but its callers can make no Sync after Close, so Close returns it regardless.
+func (l *ledger) takeLost(closing bool) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	err := l.lost
+	lost := l.lost
 	l.lost = nil
-	return err
+	if l.listener != nil && !closing {
+		return nil
+	}
+	return lost
 }

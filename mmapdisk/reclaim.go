@@ -123,10 +123,10 @@ func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) 
 // and reports whether there was one to take.
 func (r *reclaimer) reclaim(ctx context.Context) bool {
 	_ = r.marker.flush(ctx) // completes deferred deletes; the next Sync meets a failure again
-	expired := r.removeExpired(ctx)
+	shed := r.askOwnerToShed(ctx)
 	r.allocator.retireSpares()
 	removed := r.remover.removeRetired(ctx)
-	if removed || expired {
+	if removed || shed {
 		return true
 	}
 	if r.remover.anyAboutToGo() {

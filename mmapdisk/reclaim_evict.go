@@ -3,6 +3,7 @@ package mmapdisk
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -75,7 +76,7 @@ func (r *reclaimer) tryEvictFrom(ctx context.Context, s *segment, protecting wor
 
 // evictFrom has the owner evict the records of s that have none of the protecting flags.
 func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) error {
-	var replaced bool
+	var replaced []uint32
 	damaged, err := s.walk(ctx, flagDead|flagKept|protecting, func(ctx context.Context, record *Record, _ *header, meta Meta) error {
 		claim, err := r.owner.Claim(ctx, meta.ID, true)
 		if err != nil {
@@ -83,7 +84,7 @@ func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) 
 		}
 		defer claim.Release()
 		if claim.Loc() != s.loc(record.ordinal) {
-			replaced = true
+			replaced = append(replaced, record.ordinal)
 			return nil
 		}
 		if claim.Evict() {
@@ -99,10 +100,14 @@ func (r *reclaimer) evictFrom(ctx context.Context, s *segment, protecting word) 
 	if err == nil && damaged {
 		err = dropDamaged(ctx, r.owner, s)
 	}
-	if replaced { // those die when their successors are synced
+	if len(replaced) > 0 { // Those die when their successors are synced.
 		err = errors.Join(err, r.syncer.syncAll(ctx))
 	}
-	return errors.Join(err, r.marker.flush(ctx))
+	err = errors.Join(err, r.marker.flush(ctx))
+	if err == nil && slices.ContainsFunc(replaced, func(ordinal uint32) bool { return !s.word(ordinal).has(flagDead) }) {
+		return errors.New("some records wait for successors that cannot be synced")
+	}
+	return err
 }
 
 func (s *segment) hotBytes() (hot int64) {

@@ -46,7 +46,7 @@ func (r *reclaimer) admit(ctx context.Context, n need) error {
 	for waited := time.Duration(0); ; waited += readersPause {
 		err := r.forecast(ctx, n)
 		if err != nil {
-			r.removeExpired(ctx)
+			r.askOwnerToShed(ctx)
 			err = r.forecast(ctx, n)
 		}
 		if !errors.Is(err, errReadersInTheWay) || waited >= readersWait {
@@ -163,25 +163,23 @@ func (s *segment) evictable() int64 {
 	return max(s.counted.allocated-s.keptBytes, 0)
 }
 
-// An expirer is an [Owner] whose records can expire.
-type expirer interface {
-	// RemoveExpired deletes those that have, and reports whether there were any. It must
-	// not wait for an id.
-	RemoveExpired(ctx context.Context) bool
+// A shedder is an [Owner] that may hold records which it no longer needs.
+type shedder interface {
+	// Shed deletes those, expired ones for instance, and reports whether there were any.
+	Shed(ctx context.Context) bool
 }
 
-// removeExpired lets expired records go before any other, and reports whether any did.
-func (r *reclaimer) removeExpired(ctx context.Context) bool {
+// askOwnerToShed has the records that nobody needs go before any other, and reports whether any did.
+func (r *reclaimer) askOwnerToShed(ctx context.Context) bool {
 	r.ledger.mu.Lock()
-	owner, ok := r.owner.(expirer)
+	owner, ok := r.owner.(shedder)
 	r.ledger.mu.Unlock()
 	if !ok {
 		return false
 	}
-	removed := owner.RemoveExpired(ctx)
-	if !removed {
-		return false
+	shed := owner.Shed(ctx)
+	if shed {
+		_ = r.marker.flush(ctx) // This completes deferred deletes. The next Sync meets a failure again.
 	}
-	_ = r.marker.flush(ctx) // This completes deferred deletes. The next Sync meets a failure again.
-	return true
+	return shed
 }

@@ -6,7 +6,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/watched"
 )
@@ -62,12 +61,8 @@ type segment struct {
 	users          int
 	opened, mapped *list.Element
 
-	// removing is held, shared, by those who write to the file without a pin.
-	// It is only ever tried for exclusively, so nobody waits for long.
-	removing lockorder.RWMutex
-	unlinked bool
-	syncs    flusher
-	syncErr  error // never cleared; guarded by the lead in syncs
+	syncs   flusher
+	syncErr error // never cleared; guarded by the lead in syncs
 
 	initialized int // marks written as live; guarded by the directory's turn
 
@@ -87,6 +82,8 @@ type segment struct {
 	replaces    map[uint32]Loc // by ordinal, the predecessors of records that are not synced yet
 	unmarked    span           // covers the deaths that the file does not show yet
 	suspect     bool           // its records have to be moved out
+	writers     int            // those who write to the file without a pin
+	unlinking   chan struct{}  // closed when the unlink that is under way has returned
 	hasTable    bool
 	mutilated   bool          // its file is missing or cut short
 	retryAt     time.Time     // when to try again to compact or remove it
@@ -106,9 +103,7 @@ func (s span) join(t span) span {
 
 // newSegment returns a private segment that no Loc leads to yet.
 func newSegment(l *ledger, dir *dir, number uint64, salt uint32) *segment {
-	s := &segment{ledger: l, dir: dir, name: segmentName(number, salt), number: number, salt: salt, state: private}
-	s.removing.SetRank(lockorder.Removal)
-	return s
+	return &segment{ledger: l, dir: dir, name: segmentName(number, salt), number: number, salt: salt, state: private}
 }
 
 func (s *segment) path() string { return filepath.Join(s.dir.path, s.name) }

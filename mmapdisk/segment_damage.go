@@ -39,7 +39,7 @@ func (l *ledger) checkFile(ctx context.Context, s *segment) {
 		end = 0
 	}
 	l.mu.Unlock()
-	if skip {
+	if skip || ctx.Err() != nil {
 		return
 	}
 	size, err := s.dir.fs.Size(ctx, s.name)
@@ -92,7 +92,7 @@ func (l *ledger) distrust(s *segment, cause error) {
 func dropDamaged(ctx context.Context, owner Owner, s *segment) error {
 	l := s.ledger
 	l.mu.Lock()
-	if l.unsynced[s]&changedRecords != 0 && s.suspect && l.listener == nil {
+	if l.unsynced[s]&changedRecords != 0 && s.suspect {
 		l.lost = fmt.Errorf("blocks in %s were lost before they could be synced", s.path())
 	}
 	l.mu.Unlock()

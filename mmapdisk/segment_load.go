@@ -143,7 +143,9 @@ func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
 		if l.hasTable && !l.hasDeadList { // Open syncs these together
 			return nil
 		}
-		defer f.Uncache()
+		if !l.hasTable { // A table has been verified as the cache has it, and is read again.
+			defer f.Uncache()
+		}
 		return f.Sync(ctx)
 	})
 	switch {

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/watched"
 )
 
@@ -31,18 +32,15 @@ func (r *remover) removeRetired(ctx context.Context) (freed bool) {
 func (r *remover) remove(ctx context.Context, s *segment) bool {
 	l := r.ledger
 	l.mu.Lock()
-	state, standing := s.state, s.dir.standing
+	standing, gone := s.dir.standing, s.state == removed
+	inUseStill := s.writers > 0 || s.unlinking != nil || s.pins.Load() > 0 && !r.closing.Load()
+	if s.state != retired || standing == hung || inUseStill {
+		l.mu.Unlock()
+		return gone
+	}
+	s.unlinking = make(chan struct{})
 	l.mu.Unlock()
-	if state < retired || standing == hung || s.pins.Load() > 0 && !r.closing.Load() {
-		return false
-	}
-	if !s.removing.TryLock() {
-		return false
-	}
-	if s.unlinked {
-		s.removing.Unlock()
-		return true
-	}
+
 	// Whichever call lets go of the file last frees its blocks, and can hang. That should
 	// be the unlink, which is watched.
 	r.files.unmapIdle(s)
@@ -51,15 +49,11 @@ func (r *remover) remove(ctx context.Context, s *segment) bool {
 	if standing == inUse {
 		err = r.unlink(ctx, s)
 	}
-	s.unlinked = err == nil
-	s.removing.Unlock()
-	if err == nil { // A sync or a mark may have opened it again meanwhile.
-		r.files.unmapIdle(s)
-		r.files.closeFile(s)
-	}
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	close(s.unlinking)
+	s.unlinking = nil
 	if err != nil {
 		if !watched.Unanswered(err) {
 			s.retryAt = time.Now().Add(l.tick + time.Second)
@@ -85,6 +79,36 @@ func (r *remover) unlink(ctx context.Context, s *segment) error {
 		return nil
 	}
 	return err
+}
+
+// holdFile keeps the segment's file from being unlinked until releaseFile. It reports false,
+// and holds nothing, if the file has been unlinked or the context ends first.
+func (s *segment) holdFile(ctx context.Context) (linked bool, err error) {
+	lockorder.MayWait(lockorder.Removal)
+	l := s.ledger
+	for {
+		l.mu.Lock()
+		unlinking := s.unlinking
+		linked = unlinking == nil && s.state != removed
+		if linked {
+			s.writers++
+		}
+		l.mu.Unlock()
+		if unlinking == nil {
+			return linked, nil
+		}
+		select {
+		case <-unlinking:
+		case <-ctx.Done():
+			return false, ctx.Err()
+		}
+	}
+}
+
+func (s *segment) releaseFile() {
+	s.ledger.mu.Lock()
+	defer s.ledger.mu.Unlock()
+	s.writers--
 }
 
 // anyAboutToGo reports whether a retired segment only waits for a call to return.

@@ -56,7 +56,8 @@ func (sc *scrubber) scrub(ctx context.Context, s *segment) error {
 	l.checkFile(ctx, s)
 	var damaged bool
 	pace := func(n int64) error { return sc.pace(ctx, n) }
-	err := s.verifyRecords(ctx, pace, func(ordinal uint32, _ *header, damage error) {
+	// Reads that cannot be left are cheaper, and pace ends the work soon enough.
+	err := s.verifyRecords(context.WithoutCancel(ctx), pace, func(ordinal uint32, _ *header, damage error) {
 		if damage == nil {
 			return
 		}

@@ -24,7 +24,7 @@ func (d *Disk) Sync(ctx context.Context) error {
 	if err := d.syncer.syncAll(ctx); err != nil {
 		return err
 	}
-	return d.ledger.takeLost()
+	return d.ledger.takeLost(false)
 }
 
 // Sync is [Disk.Sync] for this record and for all deletions. It leaves other
@@ -141,16 +141,16 @@ func (sy *syncer) syncSegment(ctx context.Context, s *segment) error {
 
 // fsync syncs a segment's file. The caller has the lead in s.syncs.
 func (sy *syncer) fsync(ctx context.Context, s *segment) error {
-	s.removing.RLock()
-	defer s.removing.RUnlock()
-	if s.unlinked {
-		return nil
+	linked, err := s.holdFile(ctx)
+	if !linked {
+		return err
 	}
+	defer s.releaseFile()
 	if s.syncErr != nil {
 		return s.syncErr
 	}
 	var attempted bool
-	err := sy.files.forWriting(ctx, s, func(f *watched.File) error {
+	err = sy.files.forWriting(ctx, s, func(f *watched.File) error {
 		attempted = true
 		return f.Sync(ctx)
 	})

@@ -192,8 +192,11 @@ func (m *marker) writeAllMarks(ctx context.Context) error {
 // writeMarks writes a segment's queued marks. Those of a hung directory stay queued.
 func (m *marker) writeMarks(ctx context.Context, s *segment) error {
 	l := m.ledger
-	s.removing.RLock()
-	defer s.removing.RUnlock()
+	linked, err := s.holdFile(ctx)
+	if !linked {
+		return err
+	}
+	defer s.releaseFile()
 	l.mu.Lock()
 	ordinals, standing := s.unmarked, s.dir.standing
 	if standing != hung {
@@ -201,11 +204,11 @@ func (m *marker) writeMarks(ctx context.Context, s *segment) error {
 		delete(l.unmarked, s)
 	}
 	l.mu.Unlock()
-	if s.unlinked || standing != inUse {
+	if standing != inUse {
 		return nil
 	}
 
-	err := m.writeInFile(ctx, s, ordinals)
+	err = m.writeInFile(ctx, s, ordinals)
 	if errors.Is(err, errMissing) && s.dir.present(ctx) {
 		return nil // The file is lost, and nothing can come back from it.
 	}

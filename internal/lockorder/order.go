@@ -81,7 +81,7 @@ const (
 	// Flush is the lead in a shared call: writing marks, or syncing a file or a directory.
 	// The wait for segments to be sealed ranks here too, since sealing takes that lead.
 	Flush
-	// Removal is held, shared, to keep a segment's file from being unlinked.
+	// Removal is the wait for a segment's unlink to return, by one who would write to its file.
 	Removal
 	// LastChunk guards the chunk that a reader has decoded last.
 	LastChunk

@@ -34,8 +34,8 @@ type Dir struct {
 	lateFailures map[string]error
 }
 
-// NewDir watches raw. In a directory that is not oneOfSeveral, nobody gains by leaving a
-// call unless it is a write and their context can end, so the others are made directly.
+// NewDir watches raw. Only a directory that is oneOfSeveral is ever given up on, so in
+// any other a call whose context cannot end is made directly.
 func NewDir(raw vfs.Dir, oneOfSeveral bool) *Dir {
 	d := &Dir{
 		raw: raw, reads: newLane(maxLeftReads), writes: newLane(1),
@@ -79,14 +79,12 @@ func (d *Dir) TurnAway(hung bool) {
 	d.reads.setHung(hung && d.readsOverdue)
 }
 
-// mayLeave reports whether a call in a lane needs a goroutine of its own.
-func (d *Dir) mayLeave(ctx context.Context, l *lane) bool {
-	return d.oneOfSeveral || l == d.writes && ctx.Done() != nil
-}
+// mayLeave reports whether a call needs a goroutine of its own.
+func (d *Dir) mayLeave(ctx context.Context) bool { return d.oneOfSeveral || ctx.Done() != nil }
 
 // run makes a call that has no result but its error.
 func (d *Dir) run(ctx context.Context, l *lane, hold *holder, call func() error, late func(error)) error {
-	if d.mayLeave(ctx, l) {
+	if d.mayLeave(ctx) {
 		return l.runApart(ctx, hold, call, late)
 	}
 	return l.runHere(ctx, call)

@@ -23,7 +23,7 @@ var readBuffers = sync.Pool{New: func() any { return new([]byte) }}
 // ReadAt is [io.ReaderAt.ReadAt]. It never touches p after it has returned.
 func (f *File) ReadAt(ctx context.Context, p []byte, off int64) (int, error) {
 	reads := f.dir.reads
-	if f.dir.mayLeave(ctx, reads) {
+	if f.dir.mayLeave(ctx) {
 		return f.readApart(ctx, p, off)
 	}
 	var n int
@@ -65,7 +65,7 @@ func (r reader) ReadAt(p []byte, off int64) (int, error) { return r.file.ReadAt(
 // may end up in the file.
 func (f *File) WriteAt(ctx context.Context, off int64, parts ...[]byte) error {
 	writes := f.dir.writes
-	if !f.dir.mayLeave(ctx, writes) {
+	if !f.dir.mayLeave(ctx) {
 		return writes.runHere(ctx, func() error { return f.raw.WriteAt(off, parts...) })
 	}
 	own := slices.Clone(parts)
