@@ -143,10 +143,13 @@ func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
 		if l.hasTable && !l.hasDeadList { // Open syncs these together
 			return nil
 		}
-		if !l.hasTable { // A table has been verified as the cache has it, and is read again.
-			defer f.Uncache()
+		if err := f.Sync(ctx); err != nil {
+			return err // The cache may have the only copy of some marks, for the next Open.
 		}
-		return f.Sync(ctx)
+		if !l.hasTable { // A table has been verified as the cache has it, and is read again.
+			f.Uncache()
+		}
+		return nil
 	})
 	switch {
 	case err != nil:
