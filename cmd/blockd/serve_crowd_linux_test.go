@@ -108,18 +108,26 @@ const (
 	chunkedPut = "PUT /v1/blocks/#" + version + "Transfer-Encoding: chunked\r\n"
 )
 
+// fill uses up the budget, so that it leaves no slack.
+func (v venue) fill() {
+	c, data := v.Client(), []byte(text(100_000))
+	for i := range crowdMemory / len(data) {
+		must(v.t, c.Put(v.t.Context(), fmt.Sprint("fill/", i), data))
+	}
+}
+
 func (v venue) upload() {
 	chunk := fmt.Sprintf("%x\r\n%s\r\n", 300_000, text(300_000))
-	v.request(chunkedPut+"\r\n"+chunk, chunk+"0\r\n\r\n", 201)
+	v.request(chunkedPut+"\r\n"+chunk, "0\r\n\r\n", 201)
 }
 
 func (v venue) download() {
-	must(v.t, v.Client().Put(v.t.Context(), "text", []byte(text(1<<20)), onDisk...))
+	must(v.t, v.Client().Put(v.t.Context(), "text", []byte(text(500_000)), onDisk...))
 	v.request("GET /v1/blocks/text"+version+"Range: bytes=1000-\r\n\r\n", "", 206)
 }
 
 func (v venue) speakNative() {
-	data := []byte(text(1 << 20))
+	data := []byte(text(300_000))
 	v.crowd(func(i int, pause func()) error {
 		c, id := v.Client(), fmt.Sprint("native/", i)
 		w, err := c.Create(v.t.Context(), id)
@@ -162,6 +170,7 @@ func TestTheLimitHoldsWithEverythingOn(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			v := newVenue(t, certtest.New())
+			v.fill()
 			visit(v)
 			v.Stop()
 		})
@@ -176,6 +185,7 @@ func TestTheLimitHoldsOnANodeWithEverythingOn(t *testing.T) {
 		v = newVenue(t, authority, "--etcd", etcd.URL, "--node", fmt.Sprint("n", i), "--replicas", "2", "--tls-ca", ca)
 		defer v.Stop()
 	}
+	v.fill()
 	v.upload()
 }
 

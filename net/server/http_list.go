@@ -34,6 +34,7 @@ func (h *handler) list(r request) (err error) {
 			return err
 		}
 		if err != nil {
+			h.noisy.Warn("a listing broke off", "from", r.RemoteAddr, "error", err)
 			cutOff()
 		}
 		if count == min(limit, maxPageSize) {

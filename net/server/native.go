@@ -12,6 +12,7 @@ import (
 // nativeShared is what the native connections of a server share.
 type nativeShared struct {
 	serving context.Context // ends when the server begins to drain
+	running context.Context // ends when it cuts off what is left
 	task    *blockd.Task
 	ledger  *ledger
 	timers  [256]timer // by type of request
@@ -19,8 +20,8 @@ type nativeShared struct {
 	requests, uploads, handles, eager pool
 }
 
-func newNativeShared(serving context.Context, task *blockd.Task, meters *meters) *nativeShared {
-	n := &nativeShared{serving: serving, task: task, ledger: newLedger()}
+func newNativeShared(serving, running context.Context, task *blockd.Task, meters *meters) *nativeShared {
+	n := &nativeShared{serving: serving, running: running, task: task, ledger: newLedger()}
 	for t, row := range &messages {
 		if row.serve != nil {
 			n.timers[t] = meters.timer("native", frame.Type(t).String())
@@ -29,7 +30,7 @@ func newNativeShared(serving context.Context, task *blockd.Task, meters *meters)
 	return n
 }
 
-// upgrade takes the connection from net/http, and serves it until it ends.
+// upgrade takes the connection from net/http, and starts a session on it.
 func (h *handler) upgrade(r request) error {
 	header := r.w.Header()
 	header.Set("Upgrade", frame.Protocol)
@@ -40,13 +41,17 @@ func (h *handler) upgrade(r request) error {
 	if err != nil {
 		return err
 	}
-	defer h.conns.release()
 	c := connOf(r.Request)
-	defer c.Close()
 	if buffered.Reader.Buffered() > 0 { // the client did not wait for the answer, as it has to
+		c.Close()
+		h.conns.release()
 		return nil
 	}
-	h.newSession(r.Context(), c, r.caller).serve(h.isPeer(r.Request))
+	s, withPeer := h.newSession(h.native.running, c, r.caller), h.isPeer(r.Request)
+	go func() { // so that net/http's buffers and the stack of a TLS handshake can go
+		defer h.conns.release()
+		s.serve(withPeer)
+	}()
 	return nil
 }
 

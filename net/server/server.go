@@ -131,7 +131,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	if err != nil {
 		return fmt.Errorf("serve: %w", err)
 	}
-	h.native = newNativeShared(serving, task, h.meters)
+	h.native = newNativeShared(serving, requests, task, h.meters)
 	srv.Handler = h
 
 	failed := make(chan error, 1)

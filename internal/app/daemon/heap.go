@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	// heapLimit is the runtime's share of the 64 MiB that the process may use
-	// beyond its Memory. Blocks lie outside the runtime's view, so it does not
-	// depend on Memory. The rest is slack, because the limit is soft.
+	// allowance is what the process may use beyond its Memory.
+	allowance = 64 << 20
+	// heapLimit is the runtime's share of that. Blocks lie outside the runtime's view,
+	// so it does not depend on Memory. The rest is slack, because the limit is soft.
 	heapLimit = 40 << 20
 	// gcPercent lets garbage use that share: at the default of 100, a heap of a
 	// few megabytes would be collected every thousand requests.
@@ -84,7 +85,7 @@ func readHeap() (alive int64, cycles uint64) {
 
 // limitFor returns the limit that suits what is alive.
 func limitFor(alive int64) int64 {
-	if alive > tightLimit { // the promise is lost anyway
+	if alive > allowance { // the promise is lost anyway
 		return alive + alive/2 + headroom
 	}
 	return min(max(alive+headroom, heapLimit), tightLimit)
