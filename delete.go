@@ -43,7 +43,7 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 
 	version := s.table.newVersion() // A delete takes one too, by which it can be reported lost.
 	n, err := remove(ctx, name)
-	s.table.deleted.Add(int64(n))
+	s.table.usersDeletes.Add(int64(n))
 	if err == nil && s.table.deletes.wants(name) { // An absent directory may hold blocks that the index does not know.
 		s.table.deletes.add(tombstone{id: kind + name, below: version})
 	}

@@ -108,7 +108,7 @@ func (s *Store) Stats() Stats {
 
 		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.options.Disk, DiskWritten: disk.Written,
 
-		Puts: t.puts.Load(), Deletes: t.deleted.Load(),
+		Puts: t.puts.Load(), Deletes: t.usersDeletes.Load(),
 		Spills: s.spiller.spills.Load(), Reloads: s.reader.reloads.Load(),
 		Evicted:     t.removals[evicted].Load() + s.heap.Lost(),
 		Expired:     t.removals[expired].Load(),

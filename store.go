@@ -55,7 +55,7 @@ func open(dir string, options Options, env vfs.Env) (*Store, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open store: %w", err)
 	}
-	if err := s.recover(); err != nil {
+	if err := s.catchUp(); err != nil {
 		return nil, fmt.Errorf("open store: %w", errors.Join(err, s.release()))
 	}
 	throttle.Flush(s.log)
@@ -77,18 +77,19 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	options.setDefaults()
 	s := &Store{options: options, log: throttle.Deferred(options.Logger), resizing: wake.NewTurn(lockorder.Resize)}
 	shared := backend.Of(s)
-	found, err := load(options.dirs(dir), options.forDisk(s.log, env), &shared.Replicas)
+
+	// The account calls upward, to a spiller that does not exist yet.
+	makeRoom := func(ctx context.Context, need int64) (int64, error) { return s.spiller.makeRoom(ctx, need) }
+	var err error
+	s.memory, err = newMemoryTier(options.Memory, makeRoom)
 	if err != nil {
 		return nil, err
 	}
-	s.disk = found.disk
-
-	// The one call that runs upward: an account that is short of bytes asks the spiller.
-	makeRoom := func(ctx context.Context, need int64) (int64, error) { return s.spiller.makeRoom(ctx, need) }
-	s.memory, err = newMemoryTier(options.Memory, s.disk, makeRoom)
+	found, err := load(options.dirs(dir), options.forDisk(s.log, env), &shared.Replicas)
 	if err != nil {
-		return nil, errors.Join(err, s.disk.Close(), found.index.Close())
+		return nil, errors.Join(err, s.memory.close())
 	}
+	s.disk, s.memory.disk = found.disk, found.disk
 	s.gate = newGate()
 	s.heap = heappool.New(options.HeapMemory, storageRegion(options.HeapMemory))
 	deletes := &deleteLog{}
@@ -110,7 +111,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 
 // recover reads the journal, and removes the blocks that were deleted, or have expired,
 // behind the disk's back.
-func (s *Store) recover() error {
+func (s *Store) catchUp() error {
 	s.journal.load(s.gate.ctx)
 	if err := s.absentees.replay(s.gate.ctx, len(s.options.ExtraDirs) > 0); err != nil {
 		return err

@@ -29,11 +29,11 @@ type table struct {
 	hidden  *hiddenCount
 	_       [64]byte // Readers load the fields above, and writers change those below.
 
-	nextVersion   atomic.Uint64
-	puts, deleted atomic.Int64 // by callers, and not by the store itself
-	removals      [causes]atomic.Int64
-	losses        verdict.Log
-	unsavedAgain  atomic.Int64 // counts the blocks in memory that have lost their records
+	nextVersion        atomic.Uint64
+	puts, usersDeletes atomic.Int64 // by callers, and not by the store itself
+	removals           [causes]atomic.Int64
+	losses             verdict.Log
+	unsavedAgain       atomic.Int64 // counts the blocks in memory that have lost their records
 }
 
 func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,
@@ -123,7 +123,7 @@ func (t *table) writeOwn(ctx context.Context, l lock, id string, version uint64,
 type cause uint8
 
 const (
-	deleted cause = iota
+	asked cause = iota
 	expired
 	evicted
 	damaged
@@ -198,7 +198,7 @@ func (t *table) removeIf(ctx context.Context, id string, condition func(entry) b
 		t.remove(l, id, expired)
 		return 0, nil
 	}
-	t.remove(l, id, deleted)
+	t.remove(l, id, asked)
 	return 1, nil
 }
 

@@ -53,7 +53,7 @@ type memoryTier struct {
 	droppable atomic.Int64 // those of them that are MemoryOnly
 }
 
-func newMemoryTier(limit int64, disk *mmapdisk.Disk, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
+func newMemoryTier(limit int64, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
 	policy, err := evict.New(evict.Options{Budget: limit})
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func newMemoryTier(limit int64, disk *mmapdisk.Disk, makeRoom func(context.Conte
 		return nil, err
 	}
 	m := &memoryTier{
-		arena: spans, policy: policy, disk: disk, seed: maphash.MakeSeed(),
+		arena: spans, policy: policy, seed: maphash.MakeSeed(),
 		account: unified.NewAccount(unified.Options{Limit: limit, StorageRegion: storageRegion(limit), Evict: makeRoom}),
 	}
 	m.limit.Store(limit)
