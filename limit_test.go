@@ -199,3 +199,19 @@ func TestABurstIntoAnEmptyDisk(t *testing.T) {
 		s.check(fmt.Sprint(i, "/"), count, size)
 	}
 }
+
+func TestALoweredLimitCoversSlabsThatAreMostlyEmpty(t *testing.T) {
+	r := newRig(t, blockd.Options{Memory: 16 << 20})
+	const count = 16 << 10
+	for i := range count {
+		r.put(fmt.Sprint(i), 512)
+	}
+	for i := range count {
+		if i%8 != 0 {
+			r.delete(fmt.Sprint(i))
+		}
+	}
+	r.must(r.SetMemory(t.Context(), 2<<20))
+	limited{r.Store, t}.withinLimit()
+	r.wantAll()
+}

@@ -151,6 +151,9 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 	var wait backoff
 	for {
 		err := m.account.SetLimit(ctx, limit, storageRegion(limit))
+		if err == nil {
+			return a.shrinkArena(ctx, limit)
+		}
 		if !errors.Is(err, ErrNoMemory) {
 			return err
 		}
@@ -165,6 +168,19 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 			return err
 		}
 	}
+}
+
+// shrinkArena evicts until the arena is within a lowered limit too. The blocks that have
+// stayed may be spread over slabs that are now mostly empty.
+func (a *allocator) shrinkArena(ctx context.Context, limit int64) error {
+	for a.memory.arena.Stats().InUse > arenaLimit(limit) {
+		freed, err := a.spiller.evictSome(ctx, limit/64)
+		if freed == 0 {
+			spread := fmt.Errorf("%w: the blocks that cannot be evicted are spread over %d bytes", ErrNoMemory, a.memory.arena.Stats().InUse)
+			return errors.Join(spread, err, ctx.Err())
+		}
+	}
+	return nil
 }
 
 const (
