@@ -35,7 +35,6 @@ func (a *actor) act() {
 	for steps := rand.N(300); steps > 0 && !a.over(); steps-- {
 		a.step(oneOf(a.own...))
 		a.checkMemory()
-		a.checkArena()
 	}
 	for len(a.uploads) > 0 {
 		a.endUpload(a.uploads[0])
@@ -52,9 +51,9 @@ func (a *actor) step(f *fate) {
 	case dice < 500:
 		a.startUpload(a.newUpload(f, drawSize()))
 	case dice < 510:
-		// a.announceInVain(f)
+		a.announceInVain(f)
 	case dice < 513:
-		// a.churn()
+		a.churn()
 	case dice < 570:
 		a.resume()
 	case dice < 660:
@@ -64,7 +63,7 @@ func (a *actor) step(f *fate) {
 	case dice < 750:
 		c := a.beginWaiting("", "sync")
 		defer c.cancel()
-		a.verdict(c, func() error { return a.store.Sync(c.ctx) })
+		a.sync(c)
 	case dice < 760:
 		a.setMemory()
 	case dice < 800: // lets blocks expire, faults fade, and compaction and the scrub run
@@ -91,7 +90,7 @@ func (a *actor) delete(name string) {
 	var doomed []*fate
 	for _, f := range a.own {
 		if strings.HasPrefix(f.id, name) {
-			doomed, f.changing = append(doomed, f), f.absence()
+			doomed, f.changing, f.owed = append(doomed, f), f.absence(), nil
 			f.allow(f.changing)
 		}
 	}
@@ -122,8 +121,8 @@ func (a *actor) delete(name string) {
 func (a *actor) inFlight(onDisk bool) (bytes int64) {
 	for _, u := range a.uploads {
 		bytes += int64(u.sent) + overhead
-		if u.streams && !onDisk { // It is gathered in pieces, and then copied.
-			bytes += int64(2*u.sent) + 16<<10
+		if u.streams && !onDisk { // It is gathered in pieces, and gets its final place once a quarter has come.
+			bytes += int64(4*u.sent) + 16<<10
 		}
 	}
 	for _, r := range a.readings {

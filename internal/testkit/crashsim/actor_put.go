@@ -10,6 +10,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // An upload is an edition on its way in, by Put or through a writer.
@@ -43,9 +44,9 @@ func (a *actor) newUpload(f *fate, size int) *upload {
 	return &upload{fate: f, edition: e, durable: e.level != blockd.MemoryOnly && oneIn(4), ifAbsent: oneIn(16), sized: oneIn(2)}
 }
 
-func (u *upload) options() []blockd.PutOption {
+func (u *upload) options(caller verdict.Caller) []blockd.PutOption {
 	e := u.edition
-	options := []blockd.PutOption{blockd.WithLevel(e.level), func(o *backend.PutOptions) { o.Result = &e.result }}
+	options := []blockd.PutOption{blockd.WithLevel(e.level), func(o *backend.PutOptions) { o.Result, o.Caller = &e.result, caller }}
 	if u.durable {
 		options = append(options, blockd.Durable())
 	}
@@ -82,7 +83,9 @@ func (a *actor) endUpload(u *upload) {
 func (a *actor) put(u *upload) {
 	u.sent = len(u.edition.data)
 	a.beginUpload(u, "put")
-	a.commit(u, u.first, func() error { return a.store.Put(u.first.ctx, u.fate.id, u.edition.data, u.options()...) })
+	a.commit(u, u.first, func() error {
+		return a.store.Put(u.first.ctx, u.fate.id, u.edition.data, u.options(a.settings.caller)...)
+	})
 }
 
 // churn puts more than the disk holds, in blocks of which each expires before the next comes.
@@ -104,7 +107,7 @@ func (a *actor) create(u *upload) bool {
 	u.streams = true
 	a.beginUpload(u, "create")
 	var err error
-	u.writer, err = a.store.Create(u.first.ctx, u.fate.id, u.options()...)
+	u.writer, err = a.store.Create(u.first.ctx, u.fate.id, u.options(a.settings.caller)...)
 	if !a.judgePut(u, u.first, err) {
 		a.endUpload(u)
 		return false
@@ -153,10 +156,21 @@ func (a *actor) continueUpload(u *upload) {
 	}
 }
 
-// judgePut is judge for the calls of an upload, which its options may have refused.
+// judgePut is judge for the calls of an upload, which IfAbsent or MaxBlockSize may refuse.
 func (a *actor) judgePut(u *upload, c *call, err error) (heard bool) {
 	if u.ifAbsent && errors.Is(err, blockd.ErrExists) && slices.ContainsFunc(u.fate.now, func(e *edition) bool { return !e.absent }) {
-		a.note(c.id, "%s: %v", c.name, err)
+		a.end(c, err)
+		return false
+	}
+	known := u.sent
+	if u.sized {
+		known = len(u.edition.data)
+	}
+	if limit := a.settings.options.MaxBlockSize; limit > 0 && int64(known) > limit {
+		if a.end(c, err); err == nil {
+			a.fail(c.id, "%s has passed MaxBlockSize", c.name)
+		}
+		a.counts["a block is too large"]++
 		return false
 	}
 	return a.judge(c, err)
@@ -167,7 +181,7 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 	defer a.endUpload(u)
 	e, f := u.edition, u.fate
 	e.asked, e.seen, e.expires = c.start, c.start, [2]time.Time{time.Now().Add(e.ttl), time.Now().Add(patience)}
-	f.changing = e
+	f.changing, f.owed = e, nil
 	f.allow(e)
 	err := publish()
 	a.disks.locateOne(f)
@@ -189,6 +203,9 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 		a.fail(f.id, "%s has version %d, and %d has been used", f.id, e.result.Version, a.latest)
 	}
 	a.latest = e.result.Version
+	if a.settings.overHTTP() && e.level != blockd.MemoryOnly {
+		f.owed = e
+	}
 
 	switch f.become(e); {
 	case u.durable:
@@ -207,8 +224,9 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 // failedToCommit notes what a put may have done in spite of an error.
 func (a *actor) failedToCommit(u *upload, err error) {
 	e, f := u.edition, u.fate
+	writesAfterwards := u.durable || e.level == blockd.MemoryOnly || e.ttl > 0 || a.settings.overHTTP()
 	switch published := e.result.Version != 0; {
-	case published && !a.disks.dead && !u.durable && e.level != blockd.MemoryOnly && e.ttl == 0:
+	case published && !a.disks.dead && !writesAfterwards:
 		a.fail(f.id, "a put of %s has replaced the block, and yet failed: %v", f.id, err)
 	case published:
 		f.now = append(f.now, e)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/blockd/blockd"
 )
@@ -24,6 +25,7 @@ func (a *actor) beginReading(f *fate, verb string) *reading {
 	r := &reading{fate: f, size: f.size(false)}
 	a.readings = append(a.readings, r)
 	r.first = a.beginWaiting(f.id, verb+" "+f.id)
+	r.first.tied = true
 	return r
 }
 
@@ -55,7 +57,10 @@ func (a *actor) view(f *fate) {
 func (a *actor) read(f *fate, slow bool) {
 	r := a.beginReading(f, "get")
 	a.get(r.first.ctx, r)
-	if slow && !a.disks.mayFail && r.edition != nil && len(a.readings) < 3 {
+	if h := a.disks.hang; h != nil && h.frozen && time.Since(r.first.began) > grace && !a.disks.dead {
+		a.fail(f.id, "a read of %s has waited %v for writes", f.id, time.Since(r.first.began))
+	}
+	if slow && r.edition != nil && len(a.readings) < 3 {
 		a.counts["a reader stalls"]++
 		return
 	}
@@ -86,6 +91,7 @@ func (a *actor) finishReading(r *reading) {
 	c := a.again(r.first, "read "+r.fate.id+" again")
 	data, err := a.readAll(r.block)
 	if err != nil && r.edition.lostItsFile() {
+		a.end(c, err)
 		return
 	}
 	if a.judge(c, err) && !bytes.Equal(data, r.edition.data) {
@@ -96,10 +102,10 @@ func (a *actor) finishReading(r *reading) {
 func (a *actor) judgeRead(r *reading, c *call, err error) {
 	switch {
 	case errors.Is(err, blockd.ErrNotFound):
-		a.judge(c, nil)
+		a.end(c, err)
 		a.foundNothing(r.fate)
 	case errors.Is(err, blockd.ErrCorrupt) && slices.ContainsFunc(r.fate.now, (*edition).lostItsFile):
-		a.note(c.id, "%s: %v", c.name, err)
+		a.end(c, err)
 	default:
 		a.judge(c, err)
 	}
@@ -171,6 +177,7 @@ func (a *actor) recover() {
 		a.get(context.Background(), r)
 		a.endReading(r)
 		a.disks.locateOne(f)
+		a.checkOwed(f)
 		if r.edition == nil {
 			f.secure(kill)
 		} else if !a.disks.dead {

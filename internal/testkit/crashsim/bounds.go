@@ -9,8 +9,8 @@ import (
 const (
 	// overhead is more than a block needs besides its bytes, in memory or on disk.
 	overhead = 256
-	// arenaSlack is what the arena may keep resident in free pages and partly empty slabs.
-	arenaSlack = 8 << 20
+	// arenaSlack is what an arena of these sizes may keep in free pages and partly empty slabs.
+	arenaSlack = 512 << 10
 )
 
 // A memoryBound follows Options.Memory and its changes.
@@ -43,31 +43,34 @@ func (a *actor) setMemory() {
 }
 
 func (s *simulation) checkMemory() {
-	allowed := s.memory.allowed
-	if used := s.store.Stats().MemoryUsed; used > max(allowed, s.memory.allowed) {
+	before := s.memory.allowed // Another actor may change it meanwhile.
+	used := s.store.Stats().MemoryUsed
+	if used > max(before, s.memory.allowed) {
 		s.fail("", "MemoryUsed is %d, above the limit of %d", used, s.memory.allowed)
 	}
 }
 
-func (s *simulation) checkArena() {
-	if s.store == nil {
-		return
+// checkArena returns the bytes of the arena's pages that are in use.
+func (s *simulation) checkArena() (inUse int64) {
+	store, before := s.store, s.memory.allowed
+	if store == nil {
+		return 0
 	}
-	allowed := s.memory.allowed
-	allocated, resident := s.probe.Arena(s.store)
-	allowed = max(allowed, s.memory.allowed)
-	if allocated > allowed || resident > allowed+arenaSlack {
-		s.fail("", "the arena has %d bytes in use and %d resident, above the limit of %d", allocated, resident, allowed)
+	stats := s.probe.Arena(store)
+	if allowed := max(before, s.memory.allowed); stats.Allocated > allowed || stats.Resident > allowed+arenaSlack {
+		s.fail("", "the arena has %+v, above the limit of %d", stats, allowed)
 	}
+	return stats.InUse
 }
 
-// checkDisk compares the sizes of the files with Options.Disk.
+// checkDisk compares the sizes of the files with Options.Disk, which does not cover a
+// directory that has failed.
 func (s *simulation) checkDisk() {
 	limit := s.settings.options.Disk
 	if limit == 0 {
 		return
 	}
-	used := s.disks.used()
+	used := s.disks.used(func(dir *directory) bool { return !s.disks.mayHaveFailed(dir) })
 	if used > limit && !s.disks.overLimit && !s.disks.dead {
 		s.fail("", "the files take %d bytes, above the limit of %d", used, limit)
 	}
@@ -80,7 +83,9 @@ func (s *simulation) measure() {
 	for _, a := range s.actors {
 		announced += a.announced()
 	}
-	s.memoryShort.note(s.now(), s.demand(false), announced, s.memory.limit/2)
+	// Small budgets can be filled by slabs that are nearly empty.
+	inSlabs := s.checkArena()
+	s.memoryShort.note(s.now(), max(s.demand(false), inSlabs/2), announced, s.memory.limit/2)
 	if s.disks.faultLingers() {
 		s.diskShort = shortage{s.now(), s.now()}
 	} else if limit := s.settings.options.Disk; limit > 0 {
@@ -116,10 +121,5 @@ func (d *disks) beyondReach() (bytes int64) {
 	if d.refusing != nil {
 		bytes += d.fs.Used(d.refusing.path)
 	}
-	for _, dir := range d.dirs {
-		if dir.mayBeAway() {
-			bytes += d.fs.Used(dir.path)
-		}
-	}
-	return bytes
+	return bytes + d.used((*directory).mayBeAway)
 }

@@ -34,7 +34,8 @@ func build(t *testing.T, edits ...replay.Edit) replay.Program {
 	program, err := replay.Recipe{
 		Package: "./" + testdata + "program",
 		Files:   map[string]string{"probe.go": testdata + "probe_store.go", "mmapdisk/probe.go": testdata + "probe_disk.go"},
-		Edits:   edits,
+		// A flush yields until a millisecond has passed, which takes long when the clock stands still.
+		Edits: append(edits, replay.Edit{File: "mmapdisk/sync_flusher.go", Old: "maxYields = 4096", New: "maxYields = 16"}),
 	}.Build(t.TempDir())
 	blocktest.Must(t, err)
 	return program

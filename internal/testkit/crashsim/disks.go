@@ -27,7 +27,6 @@ type directory struct {
 	absent bool
 	// unsyncable means that its sync has failed, which only Open tries again.
 	unsyncable bool
-	hang       *hang
 }
 
 func (dir *directory) isAbsent() bool  { return dir.absent }
@@ -56,14 +55,14 @@ type disks struct {
 	removedDir string
 	syncFailed bool // since the last recovery
 
-	mayFail   bool
 	dead      bool
 	fuse      int     // calls left to live, if positive
 	trouble   trouble // which starts when untilThen has run out
 	untilThen int
 	failing   spell
+	hang      *hang
+	removed   bool // a file or a directory, by another program
 	lastFault time.Time
-	harmed    bool // a file has been removed or a directory is sick, so it matters where records go
 	overLimit bool // as a power cut can leave the files, by bringing back removed ones
 }
 
@@ -95,9 +94,15 @@ func (d *disks) anyAway() bool {
 	return len(d.dirs) > 1 && slices.ContainsFunc(d.dirs, (*directory).mayBeAway)
 }
 
+// mayHaveFailed reports whether a directory may be set aside until the next Open.
+func (d *disks) mayHaveFailed(dir *directory) bool {
+	return len(d.dirs) > 1 && dir.mayBeAway() && (d.hang == nil || d.hang.dir != dir)
+}
+
 func (d *disks) startLife() {
-	d.overLimit = d.used() > d.sim.settings.options.Disk
-	d.sim.note("", "the files take %d bytes, and the settings are %v", d.used(), d.sim.settings)
+	used := d.used(func(*directory) bool { return true })
+	d.overLimit = used > d.sim.settings.options.Disk
+	d.sim.note("", "the files take %d bytes, and the settings are %v", used, d.sim.settings)
 }
 
 // arm decides when this life ends, and what trouble comes before that.
@@ -112,7 +117,7 @@ func (d *disks) arm(beforeOpen bool) {
 	} else {
 		d.syncFailed = d.syncFailed && slices.ContainsFunc(d.dirs, (*directory).isAbsent)
 	}
-	if d.mayFail = d.trouble != nil; d.trouble != nil {
+	if d.trouble != nil {
 		d.untilThen = rand.N(d.fuse)
 		d.fuse += rand.N(128) // time to get over it
 	}
@@ -126,6 +131,9 @@ func (d *disks) opened(c *call) {
 	for _, stats := range d.sim.store.Stats().Dirs {
 		dir := d.dirOf(stats.Path)
 		dir.absent = stats.Error != "" && dir.path != d.removedDir
+		if stats.Error != "" {
+			d.sim.verdicts.harm = d.sim.now()
+		}
 		if dir.absent && !d.dead && !d.faultDuring(c) {
 			d.sim.fail("", "Open left out %s for no reason: %s", dir.path, stats.Error)
 		}
@@ -144,7 +152,7 @@ func (d *disks) endLife() outage {
 	d.fs.Restart()
 
 	d.dead, d.fuse, d.trouble, d.failing, d.lastFault = false, 0, nil, spell{}, time.Time{}
-	d.harmed = false
+	d.removed, d.hang = false, nil
 	for _, dir := range d.dirs {
 		*dir = directory{path: dir.path}
 	}
@@ -166,9 +174,7 @@ func (d *disks) endLife() outage {
 
 func (d *disks) die() {
 	d.dead = true
-	for _, dir := range d.dirs {
-		d.thaw(dir)
-	}
+	d.thaw(d.hang)
 }
 
 // changes reports whether a call is one that a frozen filesystem holds up.
@@ -187,7 +193,7 @@ func (d *disks) meddle(call faultfs.Call, do func() error) error {
 	}
 	d.sim.trace(string(call.Op), call.Path)
 	dawdle()
-	if d.harmed {
+	if d.removed || d.anyAway() { // Only then does it matter where records go.
 		d.locate()
 	}
 	// Calls that only read seldom count, because dying in one is like dying in the next write.
@@ -211,7 +217,6 @@ func (d *disks) meddle(call faultfs.Call, do func() error) error {
 	}
 	if call.Op == faultfs.Allocate || call.Op == faultfs.Write || call.Op == faultfs.Truncate {
 		d.sim.checkDisk()
-		d.sim.checkArena()
 	}
 	dawdle()
 	return err
@@ -292,9 +297,12 @@ func (d *disks) locateOne(f *fate) {
 	}
 }
 
-func (d *disks) used() (bytes int64) {
+// used returns the bytes of the files in some directories.
+func (d *disks) used(counts func(*directory) bool) (bytes int64) {
 	for _, dir := range d.dirs {
-		bytes += d.fs.Used(dir.path)
+		if counts(dir) {
+			bytes += d.fs.Used(dir.path)
+		}
 	}
 	return bytes
 }

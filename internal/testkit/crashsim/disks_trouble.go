@@ -1,6 +1,7 @@
 package crashsim
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"path/filepath"
 	"slices"
@@ -13,10 +14,9 @@ import (
 type trouble func(*disks)
 
 // troubles lists each as often as it should be drawn. Nil is none.
-var troubles = []trouble{nil, nil, nil, nil, failCalls, failCalls}
+var troubles = []trouble{nil, nil, nil, nil, failCalls, failCalls, refuseWrites, removeFile, removeDirectory, hangDirectory}
 
 func (d *disks) announce(trouble, where string) {
-	d.harmed = d.harmed || len(d.dirs) > 1
 	d.sim.counts[trouble]++
 	d.sim.note("", "%s: %s", trouble, where)
 }
@@ -72,9 +72,11 @@ func removeDirectory(d *disks) {
 		return
 	}
 	dir := oneOf(d.dirs...)
-	d.removedDir, dir.sick = dir.path, true
-	d.fs.RemoveAll(dir.path)
+	for _, path := range d.fs.RemoveAll(dir.path) {
+		d.file(path)
+	}
 	d.file(dir.path)
+	d.removedDir, dir.sick = dir.path, true
 	for _, f := range d.files {
 		if f.dir == dir {
 			d.markRemoved(f)
@@ -85,38 +87,50 @@ func removeDirectory(d *disks) {
 
 func (d *disks) markRemoved(f *file) {
 	f.removed, f.fault = d.sim.now(), nil
-	d.harmed = true
+	d.removed = true
 	d.sim.verdicts.harm = d.sim.now()
 }
 
 // A hang holds up the calls in a directory.
 type hang struct {
+	dir    *directory
 	frozen bool      // Only changes hang, as under fsfreeze.
 	met    time.Time // when it caught its first call
+	ended  time.Time
 	thawed chan struct{}
 }
 
-// longestHang is well over the time after which a directory is set aside.
-const longestHang = 60 * time.Second
+// longestWait is how long a hung directory may hold up callers, if there is another.
+const longestWait = 30 * time.Second
 
 func hangDirectory(d *disks) {
-	dir, h := oneOf(d.dirs...), &hang{frozen: oneIn(2), thawed: make(chan struct{})}
-	dir.hang, dir.sick = h, true
-	time.AfterFunc(rand.N(longestHang), func() {
-		if dir.hang == h {
-			d.thaw(dir)
-		}
-	})
+	h := &hang{dir: oneOf(d.dirs...), frozen: oneIn(2), thawed: make(chan struct{})}
+	d.hang, h.dir.sick = h, true
+	time.AfterFunc(rand.N(2*longestWait), func() { d.thaw(h) })
 	if h.frozen {
-		d.announce("a directory is frozen", dir.path)
+		d.announce("a directory is frozen", h.dir.path)
 	} else {
-		d.announce("a directory hangs", dir.path)
+		d.announce("a directory hangs", h.dir.path)
 	}
 }
 
+// affects reports whether the hang has held up a file call since a time, or had just then.
+func (h *hang) affects(since time.Time) bool {
+	return h != nil && !h.met.IsZero() && (h.ended.IsZero() || since.Before(h.ended.Add(linger)))
+}
+
+// hungIsAside reports whether, by a time, the store should have set a hung directory aside.
+func (d *disks) hungIsAside(by time.Time) bool {
+	h := d.hang
+	if !h.affects(by) || cmp.Or(h.ended, by).Sub(h.met) <= longestWait || by.Sub(h.met) <= longestWait {
+		return false
+	}
+	return slices.ContainsFunc(d.dirs, func(dir *directory) bool { return !dir.mayBeAway() && dir.path != d.removedDir })
+}
+
 func (d *disks) awaitThaw(call faultfs.Call) {
-	h := d.dirOf(call.Path).hang
-	if h == nil || h.frozen && !changes(call.Op) {
+	h := d.hang
+	if h == nil || h.dir != d.dirOf(call.Path) || !h.ended.IsZero() || h.frozen && !changes(call.Op) {
 		return
 	}
 	if h.met.IsZero() {
@@ -126,11 +140,11 @@ func (d *disks) awaitThaw(call faultfs.Call) {
 	<-h.thawed
 }
 
-func (d *disks) thaw(dir *directory) {
-	if h := dir.hang; h != nil {
-		dir.hang = nil
+func (d *disks) thaw(h *hang) {
+	if h != nil && h.ended.IsZero() {
+		h.ended = time.Now()
 		close(h.thawed)
 		d.sim.verdicts.harm = d.sim.now()
-		d.sim.note("", "%s answers again", dir.path)
+		d.sim.note("", "%s answers again", h.dir.path)
 	}
 }

@@ -14,6 +14,7 @@
 //	disks       delays, fails and hangs file calls, removes files and kills the process
 //	actor       makes calls on ids of its own
 //	fate        says what an id may hold: now, and after each kind of outage
+//	call        checks that a call ends in time
 //	excuses     says which errors a call may return
 //	verdicts    says what a Sync may answer, and what its answer promises
 //	bounds      checks memory and disk, and knows when either was short

@@ -73,6 +73,8 @@ type fate struct {
 	after [outages][]*edition
 	// changing is the edition of a call that has not returned.
 	changing *edition
+	// owed is the latest put, if a caller who outlives the process has made it.
+	owed *edition
 	// veiled means that a directory is absent, which may know better than a read does.
 	veiled bool
 	// buried editions were ended while their directory was away. They return if the

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 const segmentSize = 64 << 10
@@ -16,13 +17,17 @@ type settings struct {
 	dirs                  []string
 	options               blockd.Options
 	maxFiles, maxMappings int
+	// caller is the program itself, or the callers over plain HTTP, who outlive the process.
+	caller verdict.Caller
 }
 
 func (s settings) String() string {
 	o := s.options
-	return fmt.Sprintf("{%d dirs, Memory %d, Disk %d, EvictWhenFull %t, Compression %q, Key %t, SyncEvery %v, VerifyAlways %t, %d files}",
-		len(s.dirs), o.Memory, o.Disk, o.EvictWhenFull, o.Compression, o.Key != nil, o.SyncEvery, o.VerifyAlways, s.maxFiles)
+	return fmt.Sprintf("{%d dirs, Memory %d, Disk %d, MaxBlockSize %d, EvictWhenFull %t, Compression %q, Key %t, SyncEvery %v, VerifyAlways %t, %d files, over HTTP %t}",
+		len(s.dirs), o.Memory, o.Disk, o.MaxBlockSize, o.EvictWhenFull, o.Compression, o.Key != nil, o.SyncEvery, o.VerifyAlways, s.maxFiles, s.overHTTP())
 }
+
+func (s settings) overHTTP() bool { return s.caller == verdict.Plain }
 
 func oneOf[T any](choices ...T) T { return choices[mathrand.N(len(choices))] }
 
@@ -33,6 +38,7 @@ func drawSettings() settings {
 	s := settings{dirs: []string{"/a", "/b", "/c"}[:oneOf(1, 1, 2, 3)]}
 	s.options = blockd.Options{ExtraDirs: s.dirs[1:], HeapMemory: 1 << 20, Disk: oneOf[int64](0, 0, 1<<20, 1<<20, 2<<20)}
 	s.options.EvictWhenFull = oneIn(2)
+	s.caller = oneOf(verdict.Program, verdict.Program, verdict.Program, verdict.Plain)
 	if oneIn(3) {
 		s.options.Key = make([]byte, blockd.KeySize)
 		rand.Read(s.options.Key)
@@ -47,8 +53,9 @@ func (s *settings) drawForLife(dirIsGone bool) {
 	o.Compression = oneOf("", "", "", blockd.CompressionS2, blockd.CompressionS2, blockd.CompressionZstd)
 	o.SyncEvery = oneOf(0, 0, 0, 100*time.Millisecond, time.Second, 6*time.Second)
 	o.VerifyAlways = oneIn(4)
-	o.ForgetAbsentDirs = dirIsGone && oneIn(3)
-	s.maxFiles, s.maxMappings = 1024, 0 // The default depends on the machine.
+	o.MaxBlockSize = oneOf[int64](0, 0, 0, 0, 16<<10, 256<<10)
+	o.ForgetAbsentDirs = dirIsGone && (o.ForgetAbsentDirs || oneIn(3)) // until an Open is known to have done it
+	s.maxFiles, s.maxMappings = 1024, 0                                // The default depends on the machine.
 	if oneIn(4) {
 		s.maxFiles, s.maxMappings = 4, 2
 	}

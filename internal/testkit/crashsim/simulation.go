@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"runtime"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/testkit/faultfs"
 	"github.com/blockd/blockd/internal/vfs"
 )
@@ -26,8 +28,7 @@ type Probe struct {
 	Check func(ctx context.Context, dir string, options blockd.Options, env vfs.Env) (blockd.CheckReport, error)
 	// Record returns an id's version and the file that has its record, if one does.
 	Record func(store *blockd.Store, id string) (version uint64, dir, name string)
-	// Arena returns the bytes that the store's arena has handed out, and those that are resident.
-	Arena func(store *blockd.Store) (allocated, resident int64)
+	Arena  func(store *blockd.Store) arena.Stats
 }
 
 // An Outcome is what became of a seed.
@@ -71,11 +72,9 @@ type simulation struct {
 	actors   []*actor
 	fates    []*fate // of all actors
 
-	// These start afresh with each life.
-	store    *blockd.Store // nil unless it is open
-	verdicts verdicts
-	memory   memoryBound
-
+	store                  *blockd.Store // nil unless it is open
+	verdicts               verdicts
+	memory                 memoryBound
 	diskShort, memoryShort shortage
 
 	clock   moment
@@ -122,6 +121,18 @@ func (s *simulation) note(id, format string, args ...any) {
 	s.diary = append(s.diary, entry{id, time.Now(), text})
 }
 
+// A storeLog takes the store's log into the diary. It calls back, as a user's logger may.
+type storeLog struct{ *simulation }
+
+func (l storeLog) Write(line []byte) (int, error) {
+	_, message, _ := strings.Cut(string(line), "msg=")
+	l.note("", "log: %s", strings.TrimSpace(message))
+	if l.store != nil {
+		l.checkMemory()
+	}
+	return len(line), nil
+}
+
 // fail ends the simulation, with what the diary has to say about an id or else about all.
 func (s *simulation) fail(id, format string, args ...any) {
 	if s.failure != "" {
@@ -161,6 +172,10 @@ func (s *simulation) live() {
 	}
 	if s.disks.dead {
 		s.counts["crashes"]++
+		s.verdicts.harm = s.now()
+	}
+	if s.disks.removed && s.disks.removedDir == "" {
+		s.forgive()
 	}
 	outage := s.disks.endLife()
 	s.note("", "%v", outage)
@@ -172,7 +187,11 @@ func (s *simulation) live() {
 // open opens the store, and checks what it has found.
 func (s *simulation) open() bool {
 	options := s.settings.options
-	s.verdicts, s.memory = verdicts{last: s.now()}, memoryBound{limit: options.Memory, allowed: options.Memory}
+	options.Logger = slog.New(slog.NewTextHandler(storeLog{s}, nil))
+	s.memory = memoryBound{limit: options.Memory, allowed: options.Memory}
+	if !s.settings.overHTTP() {
+		s.verdicts = verdicts{last: s.now()}
+	}
 	s.disks.startLife()
 	c := s.begin("", "open")
 	store, err := s.probe.Open(s.settings.dirs[0], options, s.disks.env())
@@ -188,13 +207,15 @@ func (s *simulation) open() bool {
 }
 
 func (s *simulation) close() {
-	store := s.store
 	s.disks.locate()
 	c := s.begin("", "close")
-	s.verdict(c, func() error {
-		s.store = nil
-		return store.Close()
-	})
+	err := s.store.Close()
+	s.store = nil
+	if s.judge(c, err) {
+		s.secureAll(c.start, s.verdicts.last, true)
+	} else {
+		s.verdicts.harm = s.now()
+	}
 }
 
 // finish checks what the last crash left, and that no damage remains of any.

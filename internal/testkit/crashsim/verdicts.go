@@ -3,7 +3,6 @@ package crashsim
 import (
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/blockd/blockd/internal/verdict"
 )
@@ -18,29 +17,63 @@ type verdicts struct {
 	harm moment
 	// told is the start of the latest Sync that told of a loss.
 	told moment
+	// untold is an id whose loss the next verdict has to tell.
+	untold *fate
 }
 
-// verdict makes a call that promises what Sync does.
-func (s *simulation) verdict(c *call, do func() error) {
+// sync makes a Sync, and checks its answer.
+func (s *simulation) sync(c *call) {
 	v := &s.verdicts
 	previous := v.last
 	v.running++
-	err := do()
-	v.running--
-	alone := v.running == 0 && v.last == previous
+	defer func() { v.running-- }()
+	err := s.store.Sync(c.ctx)
+	alone := v.running == 1 && v.last == previous
 	s.disks.locate()
 
-	if (errors.Is(err, verdict.ErrLost) || err != nil && strings.Contains(err.Error(), "not synced")) && !s.disks.dead {
+	if errors.Is(err, verdict.ErrLost) {
 		s.hearOfLoss(c, err)
 		return
 	}
-	if !s.judge(c, err) {
+	heard := s.judge(c, err)
+	if err == nil {
+		v.last = s.now()
+	}
+	if !heard {
 		return
 	}
-	v.last = s.now()
-	allPresent := !s.disks.anyAway()
+	if v.untold != nil && alone {
+		s.fail(v.untold.id, "a Sync has succeeded, though an outage took the put of %s that came after the one before", v.untold.id)
+	}
+	s.secureAll(c.start, previous, alone)
+}
+
+// forgive drops what the next verdict has to tell, because the store's note of it may
+// have been in a file that was removed.
+func (s *simulation) forgive() {
+	s.verdicts.untold = nil
 	for _, f := range s.fates {
-		if f.synced(c.start, previous, alone); allPresent {
+		f.owed = nil
+	}
+}
+
+// checkOwed notes whether an outage has taken a put that has had no verdict yet.
+func (a *actor) checkOwed(f *fate) {
+	e := f.owed
+	if f.owed = nil; e == nil || e.asked < a.verdicts.last || a.disks.dead {
+		return
+	}
+	if !slices.Contains(f.now, e) && !a.mayBeMissing(e) {
+		a.verdicts.untold = f
+		a.counts["an outage takes a put that was made over HTTP"]++
+	}
+}
+
+// secureAll applies a Sync or a Close that has succeeded.
+func (s *simulation) secureAll(start, previous moment, alone bool) {
+	for _, f := range s.fates {
+		f.synced(start, previous, alone)
+		if !s.disks.anyAway() {
 			f.buried = nil
 		}
 	}
@@ -51,12 +84,12 @@ func (s *simulation) verdict(c *call, do func() error) {
 func (s *simulation) hearOfLoss(c *call, err error) {
 	v := &s.verdicts
 	s.counts["a loss is told"]++
-	s.note("", "%s: %v", c.name, err)
-	if news := v.harm > v.told || v.lastLoss > c.start || s.disks.faultDuring(c); !news {
+	s.end(c, err)
+	if news := v.harm > v.told || v.lastLoss > c.start || s.disks.faultDuring(c) || s.disks.hang.affects(c.began); !news && !s.disks.dead {
 		s.fail("", "%s tells of a loss that has no cause, or was told before: %v", c.name, err)
 	}
 	v.last = s.now()
-	v.lastLoss, v.told = v.last, c.start
+	v.lastLoss, v.told, v.untold = v.last, c.start, nil
 	for _, f := range s.fates {
 		if len(f.after[powerCut]) == 1 {
 			continue

@@ -20,9 +20,13 @@ func NewInMemory(seed uint64) *FS {
 }
 
 // Files lists the paths in a directory of a volatile filesystem.
-func (f *FS) Files(dir string) (paths []string) {
+func (f *FS) Files(dir string) []string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	return f.files(dir)
+}
+
+func (f *FS) files(dir string) (paths []string) {
 	if d := f.dirs[dir]; d != nil {
 		for _, name := range sortedKeys(d.current) {
 			paths = append(paths, filepath.Join(dir, name))
@@ -47,11 +51,12 @@ func (f *FS) Used(path string) (bytes int64) {
 }
 
 // RemoveAll removes a file or a directory that is in memory, for good, as another program
-// might. Whoever has a file open can still use it.
-func (f *FS) RemoveAll(path string) {
+// might. Whoever has a file open can still use it. It returns the paths that a directory held.
+func (f *FS) RemoveAll(path string) (held []string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if d := f.dirs[path]; d != nil {
+		held = f.files(path)
 		clear(d.current)
 		d.removed = true
 		delete(f.dirs, path)
@@ -61,6 +66,7 @@ func (f *FS) RemoveAll(path string) {
 		delete(d.durable, name)
 		d.moves = slices.DeleteFunc(d.moves, func(m move) bool { return m.to == name })
 	}
+	return held
 }
 
 // A memoryDir stands in for a real directory by reading its shadow. It only says whether

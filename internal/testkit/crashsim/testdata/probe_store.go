@@ -1,5 +1,7 @@
 package blockd
 
+import "github.com/blockd/blockd/arena"
+
 // The simulator's build adds this file to the root package.
 
 var (
@@ -7,10 +9,7 @@ var (
 	ProbeCheck = check
 )
 
-func (s *Store) ProbeArena() (allocated, resident int64) {
-	stats := s.memory.arena.Stats()
-	return stats.Allocated, stats.Resident
-}
+func (s *Store) ProbeArena() arena.Stats { return s.memory.arena.Stats() }
 
 func (s *Store) ProbeRecord(id string) (version uint64, dir, name string) {
 	b, ok := s.table.index.Get(id)
