@@ -67,12 +67,11 @@ func (v *Value) SavedAs(version uint64) bool { return v.state.Load() == version+
 
 // A Pool is an account whose storage is a table of values.
 type Pool struct {
-	*unified.Account
-
-	seed   maphash.Seed
-	policy *evict.Policy
-	limit  atomic.Int64
-	lost   atomic.Int64
+	account *unified.Account
+	seed    maphash.Seed
+	policy  *evict.Policy
+	limit   atomic.Int64
+	lost    atomic.Int64
 
 	// These change under mu, and are read without it.
 	table   sync.Map // of ids to *Value
@@ -90,17 +89,31 @@ type Pool struct {
 func New(limit, region int64) *Pool {
 	p := &Pool{seed: maphash.MakeSeed(), nodes: map[*evict.Node]*Value{}, unsaved: map[*Value]struct{}{}}
 	p.mu.SetRank(lockorder.Values)
-	p.Account = unified.NewAccount(unified.Options{Limit: limit, StorageRegion: region, Evict: p.evict})
+	p.account = unified.NewAccount(unified.Options{Limit: limit, StorageRegion: region, Evict: p.evict})
 	p.policy, _ = evict.New(evict.Options{Budget: max(limit, 0)}) // only a negative budget is refused
 	p.limit.Store(limit)
 	return p
 }
 
+// NewTask is [unified.Account.NewTask].
+func (p *Pool) NewTask(name string) *unified.Task { return p.account.NewTask(name) }
+
+// Usage is [unified.Account.Usage].
+func (p *Pool) Usage() unified.Usage { return p.account.Usage() }
+
+// AcquireStorage is [unified.Account.AcquireStorage].
+func (p *Pool) AcquireStorage(ctx context.Context, n int64) error {
+	return p.account.AcquireStorage(ctx, n)
+}
+
+// ReleaseStorage is [unified.Account.ReleaseStorage].
+func (p *Pool) ReleaseStorage(n int64) { p.account.ReleaseStorage(n) }
+
 // SetLimit is [unified.Account.SetLimit].
 func (p *Pool) SetLimit(ctx context.Context, limit, region int64) error {
 	p.limit.Store(limit)
 	p.policy.SetBudget(limit)
-	return p.Account.SetLimit(ctx, limit, region)
+	return p.account.SetLimit(ctx, limit, region)
 }
 
 // Disable leaves an unused pool with no budget, which no option can ask for.
@@ -229,7 +242,7 @@ func (p *Pool) Unpin(v *Value) {
 	defer p.mu.Unlock()
 	v.pins--
 	if v.pins == 0 && v.state.Load() == gone {
-		p.ReleaseStorage(v.Cost)
+		p.account.ReleaseStorage(v.Cost)
 	}
 }
 
@@ -259,7 +272,7 @@ func (p *Pool) UnsavedUnder(prefix string) iter.Seq[*Value] {
 // Close closes the account, takes in no more values and saves those that are not
 // MemoryOnly, so the store must still accept puts. It may be called concurrently.
 func (p *Pool) Close() error {
-	p.Account.Close()
+	p.account.Close()
 	p.mu.Lock()
 	p.closed = true
 	p.mu.Unlock()
@@ -304,7 +317,7 @@ func (p *Pool) remove(v *Value) int64 {
 	if v.pins > 0 {
 		return 0
 	}
-	p.ReleaseStorage(v.Cost)
+	p.account.ReleaseStorage(v.Cost)
 	return v.Cost
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
@@ -152,12 +153,18 @@ func (n *Node) spawn(label string, work func()) {
 	})
 }
 
-// hosted is the node as the server sees it: it adds methods, and has no state of its own.
-type hosted struct{ *Node }
+// hosted is the node as the server sees it: the calls of a store, and those below.
+type hosted struct {
+	blockapi.Store
+	node *Node
+}
 
-func (h hosted) Peering() (peer.Target, *blockd.Store) { return h.target(h.identity.ID), h.store }
-func (h hosted) Stats() blockd.Stats                   { return h.localStats() }
-func (h hosted) NewTask(name string) *blockd.Task      { return h.store.NewTask(name) }
+func (h hosted) Stats() blockd.Stats              { return h.node.localStats() }
+func (h hosted) NewTask(name string) *blockd.Task { return h.node.store.NewTask(name) }
+
+func (h hosted) Peering() (peer.Target, *blockd.Store) {
+	return h.node.target(h.node.identity.ID), h.node.store
+}
 
 func (n *Node) serve() {
 	options := n.options.Server
@@ -167,7 +174,7 @@ func (n *Node) serve() {
 	n.served = make(chan struct{})
 	go func() {
 		defer close(n.served)
-		if err := server.Serve(serving, n.options.Listener, hosted{n}, options); err != nil {
+		if err := server.Serve(serving, n.options.Listener, hosted{Store: n, node: n}, options); err != nil {
 			n.end(err)
 		}
 	}()

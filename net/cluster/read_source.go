@@ -104,9 +104,9 @@ func (s *source) open(holders []Member) error {
 }
 
 func (s *source) block() *blockd.Block {
-	var src backend.Source = remoteSource{s}
+	var src backend.Source = remoteSource{Source: s, address: s.first.member.URL}
 	if lender, ok := (*backend.Block[blockd.Info])(s.first.value).State().Source.(lend.Lender); ok {
-		src = localSource{s, lender}
+		src = localSource{Source: s, holders: s, lender: lender}
 	}
 	return (*blockd.Block)(backend.NewBlock(src, s.node.info(s.entry, s.first.value.Info().Tier)))
 }
@@ -210,22 +210,32 @@ func (s *source) Close() error {
 }
 
 // A remoteSource can say which node has the block, so that a client may go there.
-type remoteSource struct{ *source }
+type remoteSource struct {
+	backend.Source
+	address string
+}
 
-func (s remoteSource) Address() string { return s.first.member.URL }
+func (s remoteSource) Address() string { return s.address }
 
 // A localSource lends the replica's bytes for as long as they are sound.
 type localSource struct {
-	*source
-	lend.Lender
+	backend.Source
+	holders *source // the same, for turning to another holder
+	lender  lend.Lender
+}
+
+func (s localSource) Resident() ([]byte, bool) { return s.lender.Resident() }
+
+func (s localSource) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip int64) (int64, error) {
+	return s.lender.Send(ctx, to, run, skip)
 }
 
 func (s localSource) Stored(ctx context.Context, run *lend.Run, off, n int64, verify bool) error {
-	err := s.Lender.Stored(ctx, run, off, n, verify)
+	err := s.lender.Stored(ctx, run, off, n, verify)
 	if !errors.Is(err, blockd.ErrCorrupt) {
 		return err
 	}
-	if _, err := s.current(s.first.value, err); err != nil {
+	if _, err := s.holders.current(s.holders.first.value, err); err != nil {
 		return err
 	}
 	return errors.ErrUnsupported // so the rest is copied, from the other holder

@@ -26,7 +26,8 @@ type Conn struct {
 
 	header []byte // the bytes that have to leave before any more of the body
 
-	// The arguments of writev live here because they would escape to the heap.
+	// The arguments of a body and of writev live here because they would escape to the heap.
+	forBody bodySocket
 	vector  [2][]byte
 	buffers net.Buffers
 }
@@ -68,7 +69,8 @@ func (c *Conn) WriteBuffers(buffers *net.Buffers) error {
 func (c *Conn) Send(header []byte, body func(to io.Writer) (int64, error)) (int64, error) {
 	var to io.Writer = bodyWriter{c}
 	if c.IsSocket() {
-		to = bodySocket{bodyWriter{c}}
+		c.forBody = bodySocket{Conn: c.Conn, out: c}
+		to = &c.forBody
 	}
 	c.header = header
 	defer func() { c.header = nil }()
@@ -110,10 +112,10 @@ func (c *Conn) whileProgressing(send func() (int64, error)) (total int64, err er
 
 // A bodyWriter is the connection as a body sees it: a write takes what is left of
 // the header along, and is tried only once.
-type bodyWriter struct{ *Conn }
+type bodyWriter struct{ out *Conn }
 
 func (w bodyWriter) Write(p []byte) (int, error) {
-	c := w.Conn
+	c := w.out
 	if len(c.header) == 0 {
 		return c.Conn.Write(p)
 	}
@@ -126,12 +128,18 @@ func (w bodyWriter) Write(p []byte) (int, error) {
 	return int(n) - ofHeader, err
 }
 
-// A bodySocket adds the method by which a body finds the descriptor for sendfile.
-type bodySocket struct{ bodyWriter }
+// A bodySocket is the socket as a body sees it: it writes as a bodyWriter does, and
+// gives the descriptor for sendfile.
+type bodySocket struct {
+	net.Conn
+	out *Conn
+}
+
+func (s *bodySocket) Write(p []byte) (int, error) { return bodyWriter{s.out}.Write(p) }
 
 // SyscallConn first queues the header, to go out in one packet with what follows.
-func (s bodySocket) SyscallConn() (syscall.RawConn, error) {
-	c := s.Conn
+func (s *bodySocket) SyscallConn() (syscall.RawConn, error) {
+	c := s.out
 	if len(c.header) == 0 {
 		return c.raw, nil
 	}
