@@ -61,7 +61,7 @@ type Node struct {
 	reconciling wake.Turn       // guards reconciled
 	reconciled  uint64          // one more than the store's count of losses before the last whole comparison
 
-	replicaLocks keylock.Set // see lockReplica
+	replicaLocks keylock.Set // the sole right to add or drop this node's replica of an id
 	janitor      janitor
 	losses       chan loss
 	repairWanted atomic.Bool // the next heartbeat is to tell the leader
@@ -97,6 +97,7 @@ func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, e
 		sessionBell: wake.NewBell(), reconcileBell: wake.NewBell(), repairBell: wake.NewBell(),
 		reconciling: wake.NewTurn(lockorder.Reconcile),
 	}
+	n.replicaLocks.SetRank(lockorder.Replica)
 	n.peers.mu.SetRank(lockorder.Peers)
 	n.peers.clients = map[peerKey]*client.Client{}
 	n.life, n.end = context.WithCancelCause(context.Background())

@@ -10,23 +10,11 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/lockorder"
 )
-
-// lockReplica waits for the sole right to add or drop this node's replica of an id.
-func (n *Node) lockReplica(id string) (unlock func()) {
-	lockorder.MayWait(lockorder.Replica)
-	release := n.replicaLocks.Lock(id)
-	lockorder.Acquired(lockorder.Replica)
-	return func() {
-		lockorder.Released(lockorder.Replica)
-		release()
-	}
-}
 
 // drop deletes a replica that is not listed, unless its put may yet be committed.
 func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
-	defer n.lockReplica(replica.id)()
+	defer n.replicaLocks.Lock(replica.id)()
 	e, err := n.commit(ctx, &change{request: request{id: replica.id}})
 	if err != nil {
 		return false, err
@@ -47,7 +35,7 @@ func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, er
 // disown takes this node off an entry whose replica it lacks. One that was evicted
 // is not to be made again.
 func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (disowned bool, err error) {
-	defer n.lockReplica(replica.id)()
+	defer n.replicaLocks.Lock(replica.id)()
 	self := n.number.Load()
 	e, err := n.update(ctx, replica.id, func(e entry) (entry, bool) {
 		_, err := n.store.Stat(ctx, e.replicaID())
@@ -74,7 +62,7 @@ func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (dis
 // pull makes this node a holder of an id, by copying it from the first of the holders
 // that order lists and that answers.
 func (n *Node) pull(ctx context.Context, id string, order func(entry) []Member) error {
-	defer n.lockReplica(id)()
+	defer n.replicaLocks.Lock(id)()
 	self := n.number.Load()
 	e, err := n.look(ctx, id)
 	if err != nil || !e.visible() || slices.Contains(e.holders, self) {

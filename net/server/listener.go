@@ -32,8 +32,10 @@ type listener struct {
 	traffic traffic
 	cutOff  context.Context // see conn.cutOff
 
-	slots   chan struct{} // an element for each connection being served
-	crowded atomic.Bool   // a connection is waiting for a slot
+	// slots has an element for each connection being served. It is no wake.Turn, because
+	// one goroutine takes a slot and another gives it back.
+	slots   chan struct{}
+	crowded atomic.Bool // a connection is waiting for a slot
 	served  sync.WaitGroup
 	unused  sync.Map // the set of *conn that have not brought a request yet
 

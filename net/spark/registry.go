@@ -131,7 +131,7 @@ func (r *registry) add(ctx context.Context, rec record) error {
 		return err
 	}
 	id := recordID(e.app, e.ID)
-	unlock := r.lockExecutor(id)
+	unlock := r.changing.Lock(id)
 	defer unlock()
 	if fits := r.charge(e.cost); !fits {
 		return fmt.Errorf("registrations have filled their %d bytes: remove applications that have ended", r.limit)
@@ -142,17 +142,6 @@ func (r *registry) add(ctx context.Context, rec record) error {
 	}
 	r.publish(e)
 	return nil
-}
-
-// lockExecutor waits for the sole right to change the record with that id.
-func (r *registry) lockExecutor(id string) (unlock func()) {
-	lockorder.MayWait(lockorder.SparkExecutor)
-	unlockKey := r.changing.Lock(id)
-	lockorder.Acquired(lockorder.SparkExecutor)
-	return func() {
-		lockorder.Released(lockorder.SparkExecutor)
-		unlockKey()
-	}
 }
 
 // charge adds to the registry's cost, unless that would exceed its limit.
@@ -187,7 +176,7 @@ func (r *registry) publish(e *executor) {
 // forget removes e, unless its executor has registered again.
 func (r *registry) forget(ctx context.Context, e *executor) error {
 	id := recordID(e.app, e.ID)
-	unlock := r.lockExecutor(id)
+	unlock := r.changing.Lock(id)
 	defer unlock()
 	r.mu.RLock()
 	a := r.apps[e.app]

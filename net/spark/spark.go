@@ -154,6 +154,7 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 	})
 	s.lastStream.Store(rand.Int64N(1 << 50))
 	s.registry = &registry{store: store, roots: roots, limit: limits.registry, apps: map[string]*app{}}
+	s.registry.changing.SetRank(lockorder.SparkExecutor)
 	return s, s.registry.load(ctx, s.noisy)
 }
 

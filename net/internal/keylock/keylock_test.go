@@ -12,15 +12,22 @@ import (
 func TestOnlyTheSameKeyWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var locks keylock.Set
+		end := make(chan struct{})
+		defer close(end)
 		for i := range 1000 {
-			defer locks.Lock(fmt.Sprint(i))()
+			go func() {
+				defer locks.Lock(fmt.Sprint(i))()
+				<-end
+			}()
 		}
+		synctest.Wait()
 		var entered atomic.Int64
-		unlocks := make(chan func(), 3)
+		leave := make(chan struct{})
 		for range 3 {
 			go func() {
-				unlocks <- locks.Lock("shared")
+				defer locks.Lock("shared")()
 				entered.Add(1)
+				<-leave
 			}()
 		}
 		for turn := range int64(3) {
@@ -28,7 +35,7 @@ func TestOnlyTheSameKeyWaits(t *testing.T) {
 			if entered.Load() != turn+1 {
 				t.Errorf("%d have had the lock after %d unlocks", entered.Load(), turn)
 			}
-			(<-unlocks)()
+			leave <- struct{}{}
 		}
 	})
 }
