@@ -59,11 +59,21 @@ func TestImportsPointOneWay(t *testing.T) {
 		row, listed := mayImport[pkg]
 		if fields[0] == "main" || pkg == "" {
 			continue
-		} else if seen++; !listed {
+		}
+		seen++
+		if !listed {
 			t.Errorf("%s has no row", pkg)
 		}
 		for dep := range strings.FieldsSeq(fields[3]) {
-			if name := public(dep); name != "" && (!reaches(pkg, name) || slices.Contains(imports, dep) && !slices.Contains(strings.Fields(row), name)) {
+			name := public(dep)
+			if name == "" {
+				continue
+			}
+			allowed := reaches(pkg, name)
+			if slices.Contains(imports, dep) {
+				allowed = slices.Contains(strings.Fields(row), name)
+			}
+			if !allowed {
 				t.Errorf("%s imports %s", pkg, name)
 			}
 		}

@@ -33,20 +33,21 @@ func Check(ctx context.Context, dir string, options Options) (CheckReport, error
 }
 
 func check(ctx context.Context, dir string, options Options, env vfs.Env) (CheckReport, error) {
-	report := CheckReport{Damage: []Damage{}}
-	err := options.check(dir)
-	if err == nil {
-		err = mmapdisk.Check(ctx, options.dirs(dir), options.forDisk(nil, env), func(meta mmapdisk.Meta, size int64) {
-			if backend.IsData(meta.ID) {
-				report.Blocks++
-				report.Bytes += size
-			}
-		}, func(d mmapdisk.Damage) {
-			d.ID = backend.Shown(d.ID)
-			report.Damage = append(report.Damage, Damage(d))
-		})
+	if err := options.check(dir); err != nil {
+		return CheckReport{}, fmt.Errorf("check store: %w", err)
 	}
-	if err != nil {
+	report := CheckReport{Damage: []Damage{}}
+	sound := func(meta mmapdisk.Meta, size int64) {
+		if backend.IsData(meta.ID) {
+			report.Blocks++
+			report.Bytes += size
+		}
+	}
+	damaged := func(d mmapdisk.Damage) {
+		d.ID = backend.Shown(d.ID)
+		report.Damage = append(report.Damage, Damage(d))
+	}
+	if err := mmapdisk.Check(ctx, options.dirs(dir), options.forDisk(nil, env), sound, damaged); err != nil {
 		return CheckReport{}, fmt.Errorf("check store: %w", err)
 	}
 	return report, nil

@@ -15,14 +15,13 @@ func Rekey(dir string, options Options, newKey []byte) error {
 }
 
 func rekey(dir string, options Options, newKey []byte, env vfs.Env) error {
-	err := options.check(dir)
-	if err == nil && (options.Key == nil || len(newKey) != KeySize) {
-		err = fmt.Errorf("%w: it takes an old and a new key of %d bytes", ErrInvalidOption, KeySize)
+	if err := options.check(dir); err != nil {
+		return fmt.Errorf("rekey store: %w", err)
 	}
-	if err == nil {
-		err = mmapdisk.Rekey(options.dirs(dir), options.forDisk(nil, env), newKey)
+	if options.Key == nil || len(newKey) != KeySize {
+		return fmt.Errorf("rekey store: %w: it takes an old and a new key of %d bytes", ErrInvalidOption, KeySize)
 	}
-	if err != nil {
+	if err := mmapdisk.Rekey(options.dirs(dir), options.forDisk(nil, env), newKey); err != nil {
 		return fmt.Errorf("rekey store: %w", err)
 	}
 	return nil

@@ -30,7 +30,11 @@ func (n *Node) tryAdopting(ctx context.Context, info blockd.Info, err error) err
 	if err == nil {
 		err = n.adoptBlock(ctx, info)
 	}
-	if err == nil || errors.Is(err, blockd.ErrUnavailable) || n.admit(ctx) != nil {
+	if err == nil {
+		return nil
+	}
+	stopping := n.admit(ctx) != nil
+	if stopping || errors.Is(err, blockd.ErrUnavailable) {
 		return err
 	}
 	n.log.Warn("cannot adopt a block", "id", info.ID, "error", err)

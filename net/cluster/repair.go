@@ -14,7 +14,7 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
-// repairWidth is how many blocks are mended at once.
+// repairWidth is how many blocks are repaired at once.
 const repairWidth = 16
 
 // Health is what the leader found in its latest pass over the catalogue.
@@ -84,8 +84,8 @@ func (n *Node) repair(ctx context.Context) error {
 			continue
 		}
 		group.Go(func() error {
-			mended, err := n.mend(ctx, e, n.pace)
-			count(mended, err)
+			repaired, err := n.repairBlock(ctx, e, n.pace)
+			count(repaired, err)
 			return nil
 		})
 	}
@@ -95,24 +95,24 @@ func (n *Node) repair(ctx context.Context) error {
 	return cmp.Or(failure, err)
 }
 
-// keepers returns the holders whose replicas count.
-func (e entry) keepers(r *roster) []Member {
+// fitHolders returns the holders whose replicas count: those that are live and may keep one.
+func (e entry) fitHolders(r *roster) []Member {
 	return slices.DeleteFunc(r.live(e.holders), func(m Member) bool { return !e.fits(m) })
 }
 
 // settled reports whether repair has nothing to do for e.
 func (e entry) settled(r *roster) bool {
-	var keepers int
+	var fit int
 	for _, number := range e.holders {
 		if m := r.byNumber[number]; m != nil && e.fits(*m) {
-			keepers++
+			fit++
 		}
 	}
-	return e.visible() && keepers == len(e.holders) && (keepers == e.want || keepers > e.want && e.placement == withReaders)
+	return e.visible() && fit == len(e.holders) && (fit == e.want || fit > e.want && e.placement == withReaders)
 }
 
-// mend brings a block to its count, as far as there are nodes, and returns its entry.
-func (n *Node) mend(ctx context.Context, e entry, pace func(bytes int64)) (entry, error) {
+// repairBlock brings a block to its count, as far as there are nodes, and returns its entry.
+func (n *Node) repairBlock(ctx context.Context, e entry, pace func(bytes int64)) (entry, error) {
 	if !e.visible() {
 		c := swap(e, entry{})
 		if _, err := n.commit(ctx, c); err != nil || !c.made {
@@ -123,8 +123,8 @@ func (n *Node) mend(ctx context.Context, e entry, pace func(bytes int64)) (entry
 	}
 	r := n.roster.Load()
 	var failure error
-	if live, lacking := r.live(e.holders), e.want-len(e.keepers(r)); lacking > 0 && len(live) > 0 {
-		failure = n.addReplicas(ctx, e, n.rank(r, e, e.keepers(r)), lacking, pace)
+	if live, lacking := r.live(e.holders), e.want-len(e.fitHolders(r)); lacking > 0 && len(live) > 0 {
+		failure = n.addReplicas(ctx, e, n.rank(r, e, e.fitHolders(r)), lacking, pace)
 		now, err := n.look(ctx, e.id)
 		if err != nil || now.generation != e.generation {
 			return now, err
@@ -165,9 +165,9 @@ func (n *Node) trim(ctx context.Context, e entry) (entry, error) {
 	}
 	to := e
 	to.holders = slices.DeleteFunc(slices.Clone(e.holders), func(h int64) bool { return r.byNumber[h] == nil })
-	if keepers := e.keepers(r); len(keepers) >= e.want && !e.settled(r) {
+	if fit := e.fitHolders(r); len(fit) >= e.want && !e.settled(r) {
 		var kept []int64
-		for _, m := range n.options.Policy.Rank(keepers, nil, 0) {
+		for _, m := range n.options.Policy.Rank(fit, nil, 0) {
 			store, err := n.storeOf(m)
 			if err == nil {
 				_, err = store.Stat(ctx, e.replicaID())
@@ -244,9 +244,9 @@ func (n *Node) replicate(ctx context.Context, id string, replicas int) error {
 		case e.settled(n.roster.Load()):
 			return nil
 		case tries == 0:
-			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.keepers(n.roster.Load())))
+			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.fitHolders(n.roster.Load())))
 		}
-		if _, err := n.mend(backend.Inside(ctx), e, func(int64) {}); err != nil {
+		if _, err := n.repairBlock(backend.Inside(ctx), e, func(int64) {}); err != nil {
 			return err
 		}
 	}

@@ -157,7 +157,8 @@ func TestBlocksFromBeforeTheFirstJoinAreAdoptedOrKept(t *testing.T) {
 	for _, id := range []string{"a", "taken"} {
 		must(t, n.store.Put(t.Context(), id, content(id, 3<<20), blockd.WithTTL(time.Hour)))
 	}
-	must(t, errors.Join(n.join(), r.nodes[0].read("a", 3<<20), n.read("taken", 10)))
+	must(t, n.join())
+	must(t, errors.Join(r.nodes[0].read("a", 3<<20), n.read("taken", 10)))
 	info, err := n.Stat(t.Context(), "a")
 	if _, keptErr := n.store.Stat(t.Context(), "taken"); err != nil || keptErr != nil || info.Expires.IsZero() || n.Status(t.Context()).Unadopted != 1 {
 		t.Errorf("%+v, %v, %v", info, err, keptErr)

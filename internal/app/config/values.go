@@ -83,7 +83,7 @@ type EvictWhenFull struct{ On bool }
 
 // UnmarshalText parses either word in any letter case.
 func (e *EvictWhenFull) UnmarshalText(text []byte) (err error) {
-	e.On, err = either(text, "reject", "evict")
+	e.On, err = parseSwitch(text, "reject", "evict")
 	return err
 }
 
@@ -92,7 +92,7 @@ type VerifyAlways struct{ On bool }
 
 // UnmarshalText parses either word in any letter case.
 func (v *VerifyAlways) UnmarshalText(text []byte) (err error) {
-	v.On, err = either(text, "first", "always")
+	v.On, err = parseSwitch(text, "first", "always")
 	return err
 }
 
@@ -101,7 +101,7 @@ type Placement struct{ Random bool }
 
 // UnmarshalText parses either word in any letter case.
 func (p *Placement) UnmarshalText(text []byte) (err error) {
-	p.Random, err = either(text, "zones", "random")
+	p.Random, err = parseSwitch(text, "zones", "random")
 	return err
 }
 
@@ -110,7 +110,7 @@ type JSONLogs struct{ On bool }
 
 // UnmarshalText parses either word in any letter case.
 func (j *JSONLogs) UnmarshalText(text []byte) (err error) {
-	j.On, err = either(text, "text", "json")
+	j.On, err = parseSwitch(text, "text", "json")
 	return err
 }
 
@@ -134,7 +134,8 @@ func Logger(w io.Writer, json JSONLogs, level LogLevel) *slog.Logger {
 	return slog.New(slog.NewTextHandler(w, options))
 }
 
-func either(text []byte, off, on string) (bool, error) {
+// parseSwitch parses a setting that is spelt with one word for off and another for on.
+func parseSwitch(text []byte, off, on string) (bool, error) {
 	word := normalize(text)
 	if word != off && word != on {
 		return false, fmt.Errorf("%q is neither %s nor %s", text, off, on)
