@@ -1,6 +1,6 @@
 //go:build system
 
-package main
+package examples_test
 
 import (
 	"bufio"
@@ -16,6 +16,8 @@ import (
 	"github.com/blockd/blockd/internal/testkit/etcdtest"
 )
 
+func sortedLines(text string) []string { return slices.Sorted(strings.Lines(text)) }
+
 func shell(t *testing.T, script string) string {
 	out, err := exec.Command("bash", "-euo", "pipefail", "-c", "export LC_ALL=C; "+script).Output()
 	blocktest.Must(t, err)
@@ -30,16 +32,17 @@ func goSources(t *testing.T) (folder string, counts []string) {
 
 func TestTheGoSourcesCountAsWithTheShellsTools(t *testing.T) {
 	folder, want := goSources(t)
+	program := filepath.Join(t.TempDir(), "wordcount")
+	shell(t, "go build -o "+program+" ./wordcount")
 	same := func(t *testing.T, got []string) {
 		if len(want) < 100_000 || !slices.Equal(got, want) {
 			t.Errorf("counted %d words and the shell %d, or the counts differ", len(got), len(want))
 		}
 	}
-	t.Run("alone", func(t *testing.T) { same(t, count(t, options{Folder: folder, Memory: 16 << 20})) })
+	t.Run("alone", func(t *testing.T) { same(t, sortedLines(shell(t, program+" --memory=16MiB "+folder))) })
 
 	t.Run("three processes, one killed", func(t *testing.T) {
-		program, etcd := filepath.Join(t.TempDir(), "wordcount"), etcdtest.Start(t).URL
-		shell(t, "go build -o "+program)
+		etcd := etcdtest.Start(t).URL
 		command := func(flags ...string) *exec.Cmd {
 			cmd := exec.CommandContext(t.Context(), program, append(flags, "--memory=16MiB", "--etcd", etcd, folder)...)
 			cmd.Env, cmd.Stderr = append(os.Environ(), "TMPDIR="+t.TempDir()), t.Output()
