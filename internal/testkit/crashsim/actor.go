@@ -23,7 +23,7 @@ type actor struct {
 
 func newActor(s *simulation, n int) *actor {
 	a := &actor{simulation: s}
-	for i := range 10 {
+	for i := range 8 {
 		a.own = append(a.own, newFate(fmt.Sprintf("%d/%d/%d", n, i%4, i)))
 	}
 	s.fates = append(s.fates, a.own...)
@@ -107,7 +107,7 @@ func (a *actor) delete(name string) {
 	heard := a.judge(c, err)
 	for _, f := range doomed {
 		gone := f.changing
-		gone.homes, gone.acked, f.changing = f.absence().homes, a.now(), nil
+		gone.homes, gone.acked, gone.unacked, f.changing = f.absence().homes, a.now(), !heard, nil
 		if heard {
 			f.become(gone)
 			f.secure(killAfterFailedSync)

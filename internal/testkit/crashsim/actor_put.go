@@ -187,7 +187,7 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 	a.disks.locateOne(f)
 	e.expires[1] = time.Now().Add(e.ttl + time.Millisecond)
 	heard := a.judgePut(u, c, err)
-	e.acked, f.changing = a.now(), nil
+	e.acked, e.unacked, f.changing = a.now(), !heard, nil
 
 	if e.level == blockd.MemoryOnly { // It is a delete of all that was on disk.
 		e.homes = f.absence().homes

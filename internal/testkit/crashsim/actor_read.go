@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -130,7 +131,7 @@ func (a *actor) found(r *reading, version uint64, data []byte) {
 		alike[0].result.Version = version
 	}
 	f.now, r.edition, a.latest = alike, alike[0], max(a.latest, version)
-	a.note(f.id, "found %s %v", f.id, alike)
+	a.note(f.id, "found "+f.id+" in version "+strconv.FormatUint(alike[0].result.Version, 10))
 }
 
 // foundNothing checks that an id may be missing, and notes that it is.
@@ -145,11 +146,11 @@ func (a *actor) foundNothing(f *fate) {
 		return
 	}
 	gone := f.absence()
-	gone.acked = a.now()
+	gone.acked, gone.unacked = a.now(), true
 	gone.disowned = slices.ContainsFunc(f.now, func(e *edition) bool { return e.disowned })
 	f.now = []*edition{gone}
 	f.allow(gone)
-	a.note(f.id, "found no %s", f.id)
+	a.note(f.id, "found no "+f.id)
 }
 
 func (a *actor) mayBeMissing(e *edition) bool {
@@ -181,7 +182,7 @@ func (a *actor) recover() {
 		if r.edition == nil {
 			f.secure(kill)
 		} else if !a.disks.dead {
-			r.edition.disowned = false
+			r.edition.disowned, r.edition.unacked = false, false
 			f.secure(powerCut)
 		}
 	}

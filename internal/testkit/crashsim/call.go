@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/blockd/blockd/internal/verdict"
@@ -87,7 +88,11 @@ func (s *simulation) end(c *call, err error) {
 		c.watchdog.Stop()
 	}
 	s.measure()
-	s.note(c.id, "%s: %v", c.name, err)
+	result := "done"
+	if err != nil {
+		result = strings.ReplaceAll(err.Error(), "\n", "; ")
+	}
+	s.note(c.id, c.name+": "+result)
 	waited := time.Since(c.began)
 	if !s.disks.dead && (waited > longestWait || waited > linger && !c.tied) && s.disks.hungIsAside(time.Now()) {
 		s.fail(c.id, "%s has waited %v for a directory that should be set aside", c.name, waited)

@@ -21,8 +21,10 @@ import (
 	"github.com/blockd/blockd/internal/testkit/replay"
 )
 
+const usualCrashes = 2400
+
 var (
-	crashes     = flag.Int("crashes", 2000, "how many crashes to simulate")
+	crashes     = flag.Int("crashes", usualCrashes, "how many crashes to simulate")
 	firstSeed   = flag.Uint64("seed", 1, "the first seed")
 	maxFailures = flag.Int("failures", 1, "how many failing seeds end the run")
 	printEvents = flag.Bool("events", false, "print every call and file call")
@@ -100,6 +102,18 @@ func TestCrashesBreakNoPromise(t *testing.T) {
 	t.Log(counts)
 	for seed, failure := range failures {
 		t.Errorf("-seed %d: %s", seed, failure)
+	}
+	if len(failures) > 0 || *crashes < usualCrashes {
+		return
+	}
+	for _, event := range []string{
+		"calls fail", "a file refuses writes", "a file is removed", "a directory is removed", "a directory hangs", "a directory is frozen",
+		"a caller gives up", "a reader stalls", "an upload stalls", "an upload sends nothing", "expired blocks fill the disk",
+		"a block is too large", "memory is short", "the disk is full", "a loss is told", "an outage takes a put that was made over HTTP",
+	} {
+		if counts[event] == 0 {
+			t.Errorf("it never happened that %s", event)
+		}
 	}
 }
 

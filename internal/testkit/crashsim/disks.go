@@ -2,6 +2,7 @@ package crashsim
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"path/filepath"
@@ -102,12 +103,12 @@ func (d *disks) mayHaveFailed(dir *directory) bool {
 func (d *disks) startLife() {
 	used := d.used(func(*directory) bool { return true })
 	d.overLimit = used > d.sim.settings.options.Disk
-	d.sim.note("", "the files take %d bytes, and the settings are %v", used, d.sim.settings)
+	d.sim.note("", fmt.Sprintf("the files take %d bytes, and the settings are %v", used, d.sim.settings))
 }
 
 // arm decides when this life ends, and what trouble comes before that.
 func (d *disks) arm(beforeOpen bool) {
-	d.fuse = 1 + rand.N(16<<rand.N(5))
+	d.fuse = 1 + rand.N(oneOf(8, 16, 16, 32, 32, 64, 64, 256))
 	d.trouble = oneOf(troubles...)
 	if beforeOpen {
 		d.trouble = oneOf(nil, failCalls)
@@ -119,7 +120,7 @@ func (d *disks) arm(beforeOpen bool) {
 	}
 	if d.trouble != nil {
 		d.untilThen = rand.N(d.fuse)
-		d.fuse += rand.N(128) // time to get over it
+		d.fuse += rand.N(oneOf(32, 128)) // time to get over it
 	}
 }
 

@@ -18,7 +18,7 @@ var troubles = []trouble{nil, nil, nil, nil, failCalls, failCalls, refuseWrites,
 
 func (d *disks) announce(trouble, where string) {
 	d.sim.counts[trouble]++
-	d.sim.note("", "%s: %s", trouble, where)
+	d.sim.note("", trouble+": "+where)
 }
 
 // A spell is a while in which calls fail.
@@ -145,6 +145,6 @@ func (d *disks) thaw(h *hang) {
 		h.ended = time.Now()
 		close(h.thawed)
 		d.sim.verdicts.harm = d.sim.now()
-		d.sim.note("", "%s answers again", h.dir.path)
+		d.sim.note("", h.dir.path+" answers again")
 	}
 }

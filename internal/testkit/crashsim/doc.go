@@ -11,7 +11,7 @@
 //
 //	simulation  the lives of one store, and the trace of all that happened
 //	settings    the options of the store, and of each life
-//	disks       delays, fails and hangs file calls, removes files and kills the process
+//	disks       delay, fail and hang file calls, remove files and kill the process
 //	actor       makes calls on ids of its own
 //	fate        says what an id may hold: now, and after each kind of outage
 //	call        checks that a call ends in time
@@ -19,8 +19,11 @@
 //	verdicts    says what a Sync may answer, and what its answer promises
 //	bounds      checks memory and disk, and knows when either was short
 //
-// Only one goroutine runs at a time, and it gives way only where it might block. So the
-// parts share their state without locks.
+// Only one goroutine runs at a time, and it gives way only where it might block or takes a
+// mutex. So the parts share their state without locks. It may change during any call on the
+// store or on its files.
+//
+// The tests add the files in testdata to the store, to build the program for a seed.
 //
 // # Running it
 //

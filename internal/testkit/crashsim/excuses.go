@@ -2,6 +2,7 @@ package crashsim
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"time"
 
@@ -25,7 +26,7 @@ func (f *fault) Error() string { return f.cause.Error() }
 func (f *fault) Unwrap() error { return f.cause }
 
 func (d *disks) newFault(call faultfs.Call, cause error) *fault {
-	d.sim.note("", "%s %s fails: %v", call.Op, call.Path, cause)
+	d.sim.note("", fmt.Sprintf("%s %s fails: %v", call.Op, call.Path, cause))
 	d.dirOf(call.Path).sick, d.lastFault = true, time.Now()
 	d.sim.verdicts.harm = d.sim.now()
 	d.sim.measure()

@@ -28,6 +28,8 @@ type edition struct {
 	vouched moment
 	// disowned means that a Sync has reported its loss, so no later one speaks for it.
 	disowned bool
+	// unacked means that no call has acknowledged it, so a Sync need not report its loss.
+	unacked bool
 }
 
 func (e *edition) String() string {
@@ -149,7 +151,7 @@ func (f *fate) suffer(o outage) {
 // size returns the most bytes that the id may hold, once expired blocks have gone.
 func (f *fate) size(onDisk bool) (most int64) {
 	for _, e := range f.now {
-		if !e.absent && !e.expiredBy(time.Now()) && !(onDisk && e.level == blockd.MemoryOnly) {
+		if !e.absent && !e.expiredBy(time.Now()) && (!onDisk || e.level != blockd.MemoryOnly) {
 			most = max(most, int64(len(e.data))+overhead)
 		}
 	}

@@ -115,18 +115,22 @@ func (s *simulation) trace(words ...string) {
 	}
 }
 
-func (s *simulation) note(id, format string, args ...any) {
-	text := strings.ReplaceAll(fmt.Sprintf(format, args...), "\n", "; ")
+func (s *simulation) note(id, text string) {
 	s.trace(text)
 	s.diary = append(s.diary, entry{id, time.Now(), text})
 }
 
 // A storeLog takes the store's log into the diary. It calls back, as a user's logger may.
-type storeLog struct{ *simulation }
+type storeLog struct {
+	slog.Handler
+	*simulation
+}
+
+func (l storeLog) Enabled(context.Context, slog.Level) bool { return !l.disks.dead }
 
 func (l storeLog) Write(line []byte) (int, error) {
 	_, message, _ := strings.Cut(string(line), "msg=")
-	l.note("", "log: %s", strings.TrimSpace(message))
+	l.note("", "log: "+strings.TrimSpace(message))
 	if l.store != nil {
 		l.checkMemory()
 	}
@@ -178,7 +182,7 @@ func (s *simulation) live() {
 		s.forgive()
 	}
 	outage := s.disks.endLife()
-	s.note("", "%v", outage)
+	s.note("", outage.String())
 	for _, f := range s.fates {
 		f.suffer(outage)
 	}
@@ -187,10 +191,13 @@ func (s *simulation) live() {
 // open opens the store, and checks what it has found.
 func (s *simulation) open() bool {
 	options := s.settings.options
-	options.Logger = slog.New(slog.NewTextHandler(storeLog{s}, nil))
+	options.Logger = slog.New(storeLog{slog.NewTextHandler(storeLog{simulation: s}, nil), s})
 	s.memory = memoryBound{limit: options.Memory, allowed: options.Memory}
 	if !s.settings.overHTTP() {
 		s.verdicts = verdicts{last: s.now()}
+	}
+	if options.ForgetAbsentDirs {
+		s.forgive()
 	}
 	s.disks.startLife()
 	c := s.begin("", "open")

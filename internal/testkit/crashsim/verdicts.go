@@ -49,7 +49,7 @@ func (s *simulation) sync(c *call) {
 }
 
 // forgive drops what the next verdict has to tell, because the store's note of it may
-// have been in a file that was removed.
+// have been in a file that was removed or a directory that is forgotten.
 func (s *simulation) forgive() {
 	s.verdicts.untold = nil
 	for _, f := range s.fates {
@@ -105,7 +105,8 @@ func (e *edition) inDoubt() bool { return e.lostItsFile() || e.wasIn((*directory
 // synced applies a Sync that succeeded. It began at start, and follows a previous verdict.
 // Unless it ran alone, another may have been told of a loss in its place.
 func (f *fate) synced(start, previous moment, alone bool) {
-	if slices.ContainsFunc(f.now, func(e *edition) bool { return e.acked > start || e.disowned || !alone && e.inDoubt() }) {
+	uncovered := func(e *edition) bool { return e.acked > start || e.disowned || (e.unacked || !alone) && e.inDoubt() }
+	if slices.ContainsFunc(f.now, uncovered) {
 		return
 	}
 	for _, e := range f.now {
