@@ -109,7 +109,7 @@ func newDisk(opts Options) (*Disk, error) {
 	}
 	d.appender = appender{
 		ledger: l, files: l.files, marker: &d.marker, sealer: &d.sealer, allocator: &d.allocator,
-		codec: opts.Codec, batches: newBatchPool(),
+		codec: opts.Codec,
 	}
 	d.reclaimer = reclaimer{
 		ledger: l, marker: &d.marker, remover: &d.remover, syncer: &d.syncer, sealer: &d.sealer,

@@ -45,6 +45,7 @@ func Open(dirs []string, opts Options, found Found) (*Disk, error) {
 		return nil, errors.Join(err, d.release())
 	}
 	d.firstVersion = o.version
+	d.appender.batches = newBatchPool(len(d.ledger.dirs))
 	d.ledger.mu.Lock()
 	d.ledger.opening = false
 	d.ledger.mu.Unlock()

@@ -32,6 +32,12 @@ const (
 
 	headerSize = 52
 	alignment  = 8
+	// A plain block of alignedFrom bytes or more starts on a multiple of dataAlignment, and
+	// one with a file of its own at privateData. The padding lies before the record's header.
+	alignedFrom   = 512
+	dataAlignment = 64
+	maxPadding    = dataAlignment - alignment
+	privateData   = 4096
 	// endMagic closes a record. A file that has been cut short reads as zeros up
 	// to the end of its last page, and this is how a read notices cheaply.
 	endMagic = "end."
@@ -102,8 +108,27 @@ func entrySize(plain bool) int64 {
 
 func (h *header) end() int64 { return alignUp(h.magic()+int64(len(endMagic)), alignment) }
 
-// cost is what a record takes in a segment, its table entry included.
-func (h *header) cost() int64 { return h.end() - h.offset + h.length() }
+func (h *header) aligned() bool { return h.plain() && h.size >= alignedFrom }
+
+// placeAfter gives the record the first offset from end on at which it may lie.
+func (h *header) placeAfter(end int64) {
+	h.offset = end
+	if h.aligned() {
+		h.offset += alignUp(h.data(), dataAlignment) - h.data()
+	}
+}
+
+// cost is the most that a record takes in a shared segment, its table entry included.
+func (h *header) cost() int64 {
+	cost := h.end() - h.offset + h.length()
+	if h.aligned() {
+		return cost + maxPadding
+	}
+	return cost
+}
+
+// A record that is padded is not encrypted, so its padding fits in what maxCost allows for that.
+const _ uint = 2*idOverhead - maxPadding
 
 // maxCost bounds the cost of a record, however it is encoded.
 func maxCost(idLength int, size int64) int64 {

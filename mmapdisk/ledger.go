@@ -44,6 +44,7 @@ type ledger struct {
 	total     tally
 	byAge     list.List // of sealed segments, the next to evict first
 	toSeal    []*segment
+	notDue    int64 // the bytes in toSeal that are not due yet
 	toRemove  segmentSet
 	unmarked  segmentSet // those whose files do not show all deaths yet
 	suspects  segmentSet

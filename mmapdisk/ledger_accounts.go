@@ -45,8 +45,12 @@ func (l *ledger) recount(s *segment) {
 			now.unsealed = size
 		case state == sealed: // a copy would need marks and a header too
 			now.garbage = max(0, size-now.used-now.used/100-2*sectorSize)
-			if s.marks == 1 && s.lastCost <= l.maxShared/2 { // its copy would share a file
+			switch {
+			case s.marks > 1:
+			case s.lastCost <= l.maxShared/2: // Its copy would share a file.
 				now.garbage += 4096
+			default: // Its copy would have the same padding.
+				now.garbage = max(0, now.garbage-privateData)
 			}
 		}
 	}

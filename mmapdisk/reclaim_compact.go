@@ -117,6 +117,9 @@ func (e *evacuation) roomNeeded() (need int64) {
 	for ordinal := range uint32(s.count) {
 		if !s.word(ordinal).has(flagDead) && s.extent(ordinal) <= e.ledger.maxShared {
 			need += s.extent(ordinal) + s.tableBytes/int64(s.count)
+			if s.extent(ordinal) > alignedFrom {
+				need += maxPadding
+			}
 		}
 	}
 	return need

@@ -64,7 +64,9 @@ type segment struct {
 	syncs   flusher
 	syncErr error // never cleared; guarded by the lead in syncs
 
-	initialized int // marks written as live; guarded by the directory's turn
+	// Guarded by the directory's turn.
+	initialized int   // marks written as live
+	sentBack    int64 // the offset up to which the kernel has been asked to write the file out
 
 	// Guarded by ledger.mu.
 	deadList    deadList     // not nil once the file has refused a write or a sync
@@ -84,6 +86,7 @@ type segment struct {
 	suspect     bool           // its records have to be moved out
 	writers     int            // those who write to the file without a pin
 	unlinking   chan struct{}  // closed when the unlink that is under way has returned
+	sealDue     bool           // it is full, and waits no longer for others to be sealed with
 	hasTable    bool
 	mutilated   bool          // its file is missing or cut short
 	retryAt     time.Time     // when to try again to compact or remove it
@@ -130,6 +133,9 @@ func (s *segment) add(h *header, flags word) {
 	if words := s.words.Load(); words == nil || len(*words) <= int(h.ordinal) {
 		s.resizeWords(max(int(h.ordinal)+1, min(2*s.count, s.marks)))
 	}
+	if s.count > 0 && s.count == int(h.ordinal) {
+		s.countPadding(h.offset - s.end)
+	}
 	for ; s.count < int(h.ordinal); s.count++ {
 		s.cell(uint32(s.count)).Store(uint32(wordAt(s.end) | flagDead))
 		s.tableBytes += h.length()
@@ -145,6 +151,18 @@ func (s *segment) add(h *header, flags word) {
 	}
 	s.liveBytes += s.end - h.offset
 	s.tableBytes += h.length()
+}
+
+// countPadding counts the gap before a new record with the last one, as extent will.
+func (s *segment) countPadding(gap int64) {
+	last := s.word(uint32(s.count - 1))
+	if last.has(flagDead) {
+		return
+	}
+	s.liveBytes += gap
+	if last.has(flagKept) {
+		s.keptBytes += gap
+	}
 }
 
 // countKept notes that a record with flagKept has come or gone. ledger.mu is held.

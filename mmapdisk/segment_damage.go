@@ -84,6 +84,7 @@ func (l *ledger) distrust(s *segment, cause error) {
 	}
 	l.suspects[s] = struct{}{}
 	l.recount(s)
+	l.hurrySealsLocked()
 	l.reclaimBell.Ring()
 	l.tidyBell.Ring()
 }

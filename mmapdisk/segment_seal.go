@@ -14,6 +14,11 @@ import (
 // what Open has to verify after a crash. Writers wait when there are more.
 const maxUnsealed = 256 << 20
 
+// sealTogether is how many bytes of full segments wait, for a tick at most, to be sealed
+// together. The first sync of a group commits the filesystem's journal for all, and every
+// such commit holds up those who create and extend files.
+const sealTogether = maxUnsealed / 2
+
 // A sealer takes full segments to the sealed state. Several goroutines share it.
 type sealer struct {
 	ledger *ledger
@@ -24,8 +29,11 @@ type sealer struct {
 
 func (se *sealer) run(ctx context.Context) {
 	l := se.ledger
-	serve(ctx, l.sealBell, l.tick, func(bool) {
-		se.sealAll()
+	serve(ctx, l.sealBell, l.tick, func(ticked bool) {
+		if ticked {
+			l.hurrySeals()
+		}
+		se.sealDue()
 		l.reclaimBell.Ring()
 	})
 }
@@ -37,6 +45,9 @@ func (se *sealer) await(ctx context.Context, limit int64) error {
 	for {
 		l.mu.Lock()
 		unsealed, progress := l.total.unsealed, l.sealed
+		if unsealed > limit {
+			l.hurrySealsLocked()
+		}
 		l.mu.Unlock()
 		if l.closed.Load() {
 			return ErrClosed
@@ -54,6 +65,11 @@ func (se *sealer) await(ctx context.Context, limit int64) error {
 
 // sealAll seals the full segments that nobody else is sealing.
 func (se *sealer) sealAll() {
+	se.ledger.hurrySeals()
+	se.sealDue()
+}
+
+func (se *sealer) sealDue() {
 	for {
 		s, wantsTable := se.next()
 		if s == nil {
@@ -72,7 +88,7 @@ func (se *sealer) next() (s *segment, wantsTable bool) {
 	l := se.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	i := slices.IndexFunc(l.toSeal, func(s *segment) bool { return s.dir.standing != hung })
+	i := slices.IndexFunc(l.toSeal, func(s *segment) bool { return s.sealDue && s.dir.standing != hung })
 	if i < 0 {
 		return nil, false
 	}
@@ -175,4 +191,31 @@ func (se *sealer) writeTable(ctx context.Context, s *segment, dead []bool) (int6
 	table = f.append(table, s.salt)
 	err := write()
 	return off, err
+}
+
+// queueSeal enters a segment that has become full. l.mu is held.
+func (l *ledger) queueSeal(s *segment) {
+	l.toSeal = append(l.toSeal, s)
+	l.notDue += max(s.size.Load(), 1)
+	if l.notDue >= sealTogether || s.suspect || s.live == 0 {
+		l.hurrySealsLocked()
+	}
+}
+
+// hurrySeals has all full segments sealed now.
+func (l *ledger) hurrySeals() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.hurrySealsLocked()
+}
+
+func (l *ledger) hurrySealsLocked() {
+	if l.notDue == 0 {
+		return
+	}
+	for _, s := range l.toSeal {
+		s.sealDue = true
+	}
+	l.notDue = 0
+	l.sealBell.Ring()
 }

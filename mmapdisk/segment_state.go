@@ -80,8 +80,7 @@ func (l *ledger) move(s *segment, to state) {
 	s.state = to
 	switch to {
 	case full:
-		l.toSeal = append(l.toSeal, s)
-		l.sealBell.Ring()
+		l.queueSeal(s)
 	case sealed:
 		s.aged = l.byAge.PushBack(s)
 		if s.suspect {

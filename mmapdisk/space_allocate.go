@@ -81,7 +81,7 @@ type request struct {
 }
 
 // privateSize returns the size of a segment that holds one record.
-func privateSize(cost int64) int64 { return recordsStart(1) + cost + footerSize }
+func privateSize(cost int64) int64 { return privateData + cost + footerSize }
 
 // createPrivate allocates a segment for one record.
 func (a *allocator) createPrivate(ctx context.Context, cost int64, how bound) (*segment, error) {

@@ -191,6 +191,9 @@ func (a *appender) place(ctx context.Context, b *batch) error {
 // placeAmong offers the records to each directory in turn, and returns the last failure.
 func (a *appender) placeAmong(ctx context.Context, dirs []*dir, b *batch, records []staged) (placed int, failure error) {
 	start := int(a.nextDir.Add(1))
+	for tries := len(dirs); tries > 0 && !dirs[start%len(dirs)].appendTurn.Free(); tries-- {
+		start++ // A directory that is being written to comes later.
+	}
 	for i := 0; i < len(dirs) && placed < len(records); i++ {
 		n, err := a.placeIn(ctx, dirs[(start+i)%len(dirs)], b, records[placed:])
 		placed += n
@@ -206,6 +209,8 @@ func (a *appender) placeIn(ctx context.Context, dir *dir, b *batch, records []st
 	if err := dir.appendTurn.Take(ctx); err != nil {
 		return 0, err
 	}
+	var written unsent
+	defer func() { a.sendBack(ctx, written) }() // by then the turn has been given back
 	defer dir.appendTurn.Give()
 	for placed < len(records) {
 		s := a.activeFor(dir, records[placed].cost())
@@ -215,6 +220,8 @@ func (a *appender) placeIn(ctx context.Context, dir *dir, b *batch, records []st
 		n, err := a.writeRecords(ctx, s, b, records[placed:])
 		if err == nil {
 			placed += n
+			a.sendBack(ctx, written) // Only a batch that has moved on to another segment has any.
+			written = s.takeUnsent(s.end)
 			continue
 		}
 		if !isFault(err) || s.number > b.newest || dir.isAside() {

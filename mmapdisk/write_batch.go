@@ -13,7 +13,11 @@ const (
 	// copyBelow is the size under which copying a block is cheaper than giving the
 	// kernel another buffer to walk.
 	copyBelow = 512
+	// maxBatches bounds their memory, which is up to 3 MiB each for large, coded blocks.
+	maxBatches = 6
 )
+
+var padding [maxPadding]byte
 
 // A batch is records that are ready to be placed. Its buffer holds them end to
 // end, except for the larger blocks, which are written from where they lie.
@@ -36,8 +40,9 @@ type staged struct {
 // A batchPool has a disk's few batches, which bounds the memory that they take.
 type batchPool chan *batch
 
-func newBatchPool() batchPool {
-	pool := make(batchPool, min(runtime.GOMAXPROCS(0)+1, 4))
+// newBatchPool has a batch for each directory to write, and some to be staged meanwhile.
+func newBatchPool(dirs int) batchPool {
+	pool := make(batchPool, min(max(dirs, min(runtime.GOMAXPROCS(0), 3))+1, maxBatches))
 	for range cap(pool) {
 		pool <- new(batch)
 	}
@@ -110,13 +115,18 @@ func (b *batch) layOut(s *segment, records []staged) []staged {
 	b.parts = b.parts[:0]
 	for i := range records {
 		r := &records[i]
-		free -= r.cost()
+		r.placeAfter(offset)
+		free -= r.end() - offset + r.length()
 		if free < 0 {
 			records = records[:i]
 			break
 		}
-		r.offset, r.ordinal = offset, uint32(s.count+i)
+		r.ordinal = uint32(s.count + i)
 		r.put(b.buf[r.from:], s.salt)
+		if r.offset > offset {
+			b.parts = append(b.parts, b.buf[from:r.from], padding[:r.offset-offset])
+			from = r.from
+		}
 		offset = r.end()
 		if r.outside != nil {
 			b.parts = append(b.parts, b.buf[from:r.gap], r.outside)

@@ -170,8 +170,25 @@ func (w *Writer) writeStored(a, b []byte) error {
 	if n == 0 {
 		return nil
 	}
-	data := recordsStart(1) + alignUp(int64(headerSize+w.chunker.keys.storedLength(w.id)), alignment)
-	return w.writeAt(data+w.chunker.stored-n, a, b)
+	end := w.offset() + w.headerLength() + w.chunker.stored
+	if err := w.writeAt(end-n, a, b); err != nil {
+		return err
+	}
+	w.appender.sendBack(w.ctx, w.s.takeUnsent(end))
+	return nil
+}
+
+func (w *Writer) headerLength() int64 {
+	return alignUp(int64(headerSize+w.chunker.keys.storedLength(w.id)), alignment)
+}
+
+// offset returns where the record starts. Unless it is encrypted it may turn out to be
+// plain, and so its bytes start on a page.
+func (w *Writer) offset() int64 {
+	if w.chunker.keys != nil {
+		return recordsStart(1)
+	}
+	return privateData - w.headerLength()
 }
 
 func (w *Writer) writeAt(off int64, a, b []byte) error {
@@ -202,7 +219,7 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 	}
 	s, l := w.s, w.appender.ledger
 	h := w.chunker.header(meta)
-	h.offset = recordsStart(1)
+	h.offset = w.offset()
 	if err := w.writeAt(h.data()+h.stored, w.chunker.appendTail(nil), nil); err != nil {
 		return 0, err
 	}

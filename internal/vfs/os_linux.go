@@ -60,6 +60,11 @@ func (f *osFile) Sync() error {
 	return f.call("sync", func() error { return unix.Fdatasync(f.fd) })
 }
 
+// SendBack does not wait, so the kernel keeps any error for the next Sync.
+func (f *osFile) SendBack(from, to int64) {
+	_ = unix.SyncFileRange(f.fd, from, to-from, unix.SYNC_FILE_RANGE_WRITE)
+}
+
 func (f *osFile) Uncache() { _ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) }
 
 // InMemory reports whether mapped bytes, which start a page, can be read without

@@ -18,6 +18,8 @@ func (d *osDir) Footprint(size int64) int64 { return plainFootprint(size) }
 
 func (f *osFile) allocate(from, to int64) error { return f.fill(from, to) }
 
+func (f *osFile) SendBack(int64, int64) {}
+
 func (f *osFile) Uncache() {}
 
 // InMemory reports whether mapped bytes can be read without waiting for the disk.

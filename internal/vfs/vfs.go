@@ -60,6 +60,8 @@ type File interface {
 	Truncate(size int64) error
 	// Sync makes the contents and the size durable.
 	Sync() error
+	// SendBack starts writing a range out to the device, and promises nothing.
+	SendBack(from, to int64)
 	// Uncache asks that the next reads come from the device.
 	Uncache()
 	// Map maps the first size bytes for reading. The mapping outlives Close.

@@ -61,6 +61,9 @@ func (t Turn) TryTake() bool {
 	}
 }
 
+// Free reports whether the turn could have been taken a moment ago.
+func (t Turn) Free() bool { return len(t.holders) < cap(t.holders) }
+
 // Give ends the caller's turn.
 func (t Turn) Give() {
 	lockorder.Released(t.rank)

@@ -85,6 +85,14 @@ func (f *File) Truncate(ctx context.Context, size int64) error {
 // Sync is [vfs.File.Sync]. If one that was left running fails, the next one says so.
 func (f *File) Sync(ctx context.Context) error { return f.dir.sync(ctx, &f.hold, f.name, f.raw.Sync) }
 
+// SendBack is [vfs.File.SendBack].
+func (f *File) SendBack(ctx context.Context, from, to int64) error {
+	return f.dir.run(ctx, f.dir.writes, &f.hold, func() error {
+		f.raw.SendBack(from, to)
+		return nil
+	}, nil)
+}
+
 // Uncache is [vfs.File.Uncache].
 func (f *File) Uncache() { f.raw.Uncache() }
 

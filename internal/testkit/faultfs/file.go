@@ -153,6 +153,9 @@ func (f *file) Sync() error {
 	}, func() { f.shadow.forget(luck{f.fs.random, 0.5}) })
 }
 
+// SendBack does nothing: any unsynced byte may reach the device anyway.
+func (f *file) SendBack(int64, int64) {}
+
 // Uncache reveals what a failed sync has lost.
 func (f *file) Uncache() {
 	f.fs.mu.Lock()

@@ -138,5 +138,6 @@ func (memoryFile) WriteAt(int64, ...[]byte) error        { return nil }
 func (memoryFile) Allocate(_, _ int64) error             { return nil }
 func (memoryFile) Truncate(int64) error                  { return nil }
 func (memoryFile) Sync() error                           { return nil }
+func (memoryFile) SendBack(int64, int64)                 {}
 func (memoryFile) Uncache()                              {}
 func (memoryFile) Close() error                          { return nil }
