@@ -60,7 +60,9 @@ func open(dir string, options Options, env vfs.Env) (*Store, error) {
 	}
 	throttle.Flush(s.log)
 	s.disk.Maintain(diskOwner{s.table, s.absentees})
-	s.start("spill", s.spiller.keepSpilling)
+	for range s.spiller.streams {
+		s.start("spill", s.spiller.keepSpilling)
+	}
 	s.start("reload", s.reader.keepReloading)
 	s.start("housekeeping", func() { s.keepHouse(cmp.Or(env.Tick, time.Second)) })
 	if options.SyncEvery > 0 {
@@ -96,7 +98,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	s.table = newTable(found, s.memory, s.heap, deletes, s.log, &shared.Lost)
 	s.absentees = newAbsentees(s.table, s.disk, deletes, s.log)
 	s.journal = newJournal(s.table, s.disk, s.log)
-	s.spiller = newSpiller(s.gate, s.table, s.memory, s.disk, s.log)
+	s.spiller = newSpiller(s.gate, s.table, s.memory, s.disk, s.log, 1+len(options.ExtraDirs))
 	s.allocator = &allocator{gate: s.gate, memory: s.memory, spiller: s.spiller}
 	s.reader = &reader{
 		gate: s.gate, table: s.table, memory: s.memory, allocator: s.allocator, heap: s.heap, disk: s.disk,

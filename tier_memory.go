@@ -119,7 +119,9 @@ func (m *memoryTier) swap(id string, old, e entry) (freed int64) {
 func (m *memoryTier) detach(leaving ...*resident) (freed int64) {
 	var cost int64
 	for _, r := range leaving {
-		m.unsaved.remove(r)
+		if r.unsaved() {
+			m.unsaved.remove(r)
+		}
 		m.disk.Release(r.space)
 		cost += r.cost()
 		if r.Unpin() {

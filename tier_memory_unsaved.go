@@ -35,11 +35,11 @@ func (u *unsavedList) add(r, replaced *resident) {
 	u.bytes.Add(r.cost())
 }
 
-// remove takes r off the list, if it is there. The caller holds its id's lock.
-func (u *unsavedList) remove(r *resident) {
-	if r.unsaved() {
-		u.mu.Lock()
-		defer u.mu.Unlock()
+// remove takes off the list residents that are on it. The caller holds their ids' locks.
+func (u *unsavedList) remove(residents ...*resident) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	for _, r := range residents {
 		u.unlink(r)
 	}
 }
@@ -67,6 +67,12 @@ func (u *unsavedList) latest() uint64 {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	return u.lastTicket
+}
+
+func (u *unsavedList) anyUpTo(ticket uint64) bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.oldest != nil && u.oldest.ticket <= ticket
 }
 
 // walk calls visit, under the list's lock, for the residents up to a ticket and

@@ -6,55 +6,53 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/blockd/blockd/evict"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
-// A batch, whose ids stay locked while it is written, ends at either of these.
 const (
-	maxBatch      = 1024
-	maxBatchBytes = 4 << 20
+	// maxStreams bounds the background's goroutines, of which each directory gets one.
+	maxStreams = 5
+	// maxSpillPause is the longest that evictions leave a failing disk alone.
+	maxSpillPause = time.Second
 )
 
-// The spiller moves blocks from memory to disk. This file has its evictions, and
-// tier_spill_save.go its writes.
+// The spiller moves blocks from memory to disk, in batches (tier_spill_batch.go). Only the
+// choice of victims is made by one goroutine at a time. The batches are written side by
+// side: one for each directory, and one for whoever cannot wait for the background.
 type spiller struct {
-	gate   *gate
-	table  *table
-	memory *memoryTier
-	disk   *mmapdisk.Disk
-	log    *slog.Logger
-	bell   wake.Bell
+	gate    *gate
+	table   *table
+	memory  *memoryTier
+	disk    *mmapdisk.Disk
+	log     *slog.Logger
+	streams int
+	bell    wake.Bell
 
 	freed  atomic.Int64 // bytes, by all evictions so far
 	spills atomic.Int64 // blocks that left memory for disk
 
-	// turn guards the rest. A Sync takes it too, so that an eviction never
-	// finds its victims locked by a batch of ours.
-	turn    wake.Turn
-	batch   []lockedResident
-	victims []evict.Victim // in an eviction, one for each of the batch
-	leaving []*resident
-	writes  []mmapdisk.Write
-	ids     []byte
-	failure error // of the last write
-	pause   time.Duration
-	retryAt time.Time
+	slots    wake.Turn // one for each batch
+	choosing lockorder.Mutex
+
+	mu       lockorder.Mutex
+	idle     []*batch
+	underWay int           // batches that may have ids locked
+	settled  chan struct{} // closed and replaced when one of those ends
+	failure  error         // of the last write
+	pause    time.Duration
+	retryAt  time.Time
 }
 
-// A lockedResident is a resident with its id's lock.
-type lockedResident struct {
-	lock     lock
-	resident *resident
-}
-
-func newSpiller(gate *gate, table *table, memory *memoryTier, disk *mmapdisk.Disk, log *slog.Logger) *spiller {
-	return &spiller{
-		gate: gate, table: table, memory: memory, disk: disk, log: log,
-		bell: wake.NewBell(), turn: wake.NewTurn(lockorder.Spill), victims: make([]evict.Victim, 0, maxBatch),
+func newSpiller(gate *gate, table *table, memory *memoryTier, disk *mmapdisk.Disk, log *slog.Logger, dirs int) *spiller {
+	streams := min(dirs, maxStreams)
+	sp := &spiller{
+		gate: gate, table: table, memory: memory, disk: disk, log: log, streams: streams,
+		bell: wake.NewBell(), slots: wake.NewSharedTurn(lockorder.Spill, streams+1), settled: make(chan struct{}),
 	}
+	sp.choosing.SetRank(lockorder.Victims)
+	return sp
 }
 
 // headroom is how much memory is kept free while a put might have to wait for a write.
@@ -71,8 +69,10 @@ func (sp *spiller) wakeIfNeeded() {
 	}
 }
 
-// keepSpilling runs ahead of need, in the background.
+// keepSpilling is one of the streams that run ahead of need, in the background.
 func (sp *spiller) keepSpilling() {
+	// Close has to wait for a write in any case, and one that cannot be left is cheaper.
+	ctx := context.WithoutCancel(sp.gate.ctx)
 	for {
 		select {
 		case <-sp.gate.ctx.Done():
@@ -80,7 +80,7 @@ func (sp *spiller) keepSpilling() {
 		case <-sp.bell:
 		}
 		for sp.needed() {
-			freed, _ := sp.evictSome(sp.gate.ctx, sp.headroom()/2) // A failed write has been logged.
+			freed, _ := sp.evictSome(ctx, sp.headroom()/2) // A failed write has been logged.
 			if freed == 0 {
 				break
 			}
@@ -102,34 +102,84 @@ func (sp *spiller) evictSome(ctx context.Context, want int64) (int64, error) {
 	return sp.evict(ctx, 1, max(want, 1))
 }
 
-// evict frees up to about want bytes, or none if it sees that it cannot reach
-// need. It returns early if others have made progress while it waited its turn.
+// evict frees up to about want bytes, or none if it sees that it cannot reach need. It
+// returns what all evictions have freed meanwhile, as soon as that is anything.
 func (sp *spiller) evict(ctx context.Context, need, want int64) (freed int64, err error) {
 	if err := sp.gate.enter(ctx); err != nil {
 		return 0, err
 	}
 	defer sp.gate.leave()
+	before := sp.freed.Load()
 	if freed := sp.removeExpired(ctx); freed > 0 {
 		return freed, nil
 	}
-	if need > sp.memory.cached.Load() { // What can never fit costs no block its place.
-		return 0, nil
+	if need > sp.memory.cached.Load() && sp.quiet() { // What can never fit costs no block its place.
+		return sp.freed.Load() - before, nil
 	}
-	before := sp.freed.Load()
-	if err := sp.turn.Take(ctx); err != nil {
-		return 0, err
-	}
-	defer sp.turn.Give()
 
 	// A whole batch may free nothing, if readers pin its victims at the last moment.
-	for err == nil && sp.freed.Load() == before {
-		mayWrite := sp.failure == nil || !time.Now().Before(sp.retryAt)
-		if !sp.chooseVictims(need, want, mayWrite) {
-			return 0, sp.failure
-		}
-		err = sp.evictBatch(ctx)
+	for again := true; again && err == nil && sp.freed.Load() == before; {
+		again, err = sp.evictBatch(ctx, need, want, before)
 	}
 	return sp.freed.Load() - before, err
+}
+
+// evictBatch evicts one batch, unless others have freed something since before. If the
+// victims are in other batches, it waits for one of those. It reports false if there are none.
+func (sp *spiller) evictBatch(ctx context.Context, need, want, before int64) (again bool, err error) {
+	if err := sp.slots.Take(ctx); err != nil {
+		return false, err
+	}
+	if sp.freed.Load() != before {
+		sp.slots.Give()
+		return true, nil
+	}
+	b := sp.takeBatch()
+	settled, mayWrite := sp.outlook()
+	if sp.choose(b, need, want, mayWrite) {
+		defer sp.finish(b)
+		return true, sp.evictChosen(ctx, b)
+	}
+	sp.giveBatch(b)
+
+	sp.mu.Lock()
+	othersBusy, failure := sp.underWay > 0 || sp.settled != settled, sp.failure
+	sp.mu.Unlock()
+	if !othersBusy {
+		return false, failure
+	}
+	select {
+	case <-settled:
+		return true, nil
+	case <-ctx.Done():
+		return false, ctx.Err()
+	}
+}
+
+// evictWithoutWaiting is evict for a reader, which must not wait for anybody's write. It does
+// nothing if all slots are taken, or if the blocks that should go may have to be written.
+func (sp *spiller) evictWithoutWaiting(ctx context.Context, need int64) {
+	if sp.memory.unsaved.bytes.Load() > 0 {
+		return
+	}
+	if err := sp.gate.enter(ctx); err != nil {
+		return
+	}
+	defer sp.gate.leave()
+	need -= sp.removeExpired(ctx)
+	if need <= 0 {
+		return
+	}
+	if !sp.slots.TryTake() {
+		return
+	}
+	b := sp.takeBatch()
+	if !sp.choose(b, need, need, false) {
+		sp.giveBatch(b)
+		return
+	}
+	defer sp.finish(b)
+	_ = sp.evictChosen(ctx, b) // Only a write can fail.
 }
 
 // removeExpired lets expired blocks go before any other, and returns about how much
@@ -143,92 +193,96 @@ func (sp *spiller) removeExpired(ctx context.Context) int64 {
 	return before - sp.memory.cached.Load()
 }
 
-// evictWithoutWaiting is evict for a reader, which must not wait for anybody's write. It does
-// nothing if the turn is taken, or if the blocks that should go may have to be written.
-func (sp *spiller) evictWithoutWaiting(ctx context.Context, need int64) {
-	if sp.memory.unsaved.bytes.Load() > 0 {
-		return
+// choose fills a batch with victims, and puts it under way, unless it cannot reach need.
+func (sp *spiller) choose(b *batch, need, want int64, mayWrite bool) bool {
+	sp.choosing.Lock()
+	defer sp.choosing.Unlock()
+	if !b.lockVictims(need, want, mayWrite) {
+		return false
 	}
-	if err := sp.gate.enter(ctx); err != nil {
-		return
-	}
-	defer sp.gate.leave()
-	need -= sp.removeExpired(ctx)
-	if need <= 0 || !sp.turn.TryTake() {
-		return
-	}
-	defer sp.turn.Give()
-	if sp.chooseVictims(need, need, false) {
-		_ = sp.evictBatch(ctx) // Only a write can fail.
-	}
+	sp.begin()
+	return true
 }
 
-// chooseVictims fills the batch, unless it cannot reach need.
-func (sp *spiller) chooseVictims(need, want int64, mayWrite bool) bool {
-	var found int64
-	sp.batch = sp.batch[:0]
-	sp.victims = sp.memory.policy.Victims(sp.victims[:0], want, func(n *evict.Node) bool {
-		r := residentAt(n)
-		if r.Pinned() {
-			return false
-		}
-		l, ok := sp.table.tryLockOwner(r)
-		if !ok {
-			return false
-		}
-		if r.unsaved() && !mayWrite {
-			l.unlock()
-			return false
-		}
-		sp.batch = append(sp.batch, lockedResident{l, r})
-		found += r.cost()
-		return true
-	})
-	if found >= need || len(sp.victims) == cap(sp.victims) {
-		return true
-	}
-	for i, v := range sp.batch {
-		sp.giveBack(v, sp.victims[i].History)
-		v.lock.unlock()
-	}
-	return false
-}
-
-// giveBack returns to the policy a victim that stays in memory.
-func (sp *spiller) giveBack(v lockedResident, history evict.History) {
-	sp.memory.policy.Add(&v.resident.node, sp.memory.key(sp.idOf(v.lock)), v.resident.cost(), history)
-}
-
-// idOf returns a string that is valid until the next call.
-func (sp *spiller) idOf(l lock) string {
-	sp.ids = l.writer.AppendID(sp.ids[:0])
-	return borrowString(sp.ids)
-}
-
-// evictBatch saves the victims that need it, takes them out of memory and unlocks them.
-func (sp *spiller) evictBatch(ctx context.Context) error {
-	err := sp.saveBatch(ctx)
-	var freed int64
-	sp.leaving = sp.leaving[:0]
-	for i, v := range sp.batch {
-		history := sp.victims[i].History
-		e, _ := v.lock.entry()
-		switch {
-		case v.resident.unsaved(): // Its write has failed.
-			sp.giveBack(v, history)
-		case e.level() == MemoryOnly:
-			id := sp.idOf(v.lock)
-			sp.memory.policy.Remember(sp.memory.key(id), history)
-			freed += sp.table.remove(v.lock, id, evicted)
-		default:
-			e.Copy, e.History = nil, uint64(history)
-			v.lock.update(e)
-			sp.leaving = append(sp.leaving, v.resident)
-		}
-		v.lock.unlock()
-	}
-	sp.spills.Add(int64(len(sp.leaving)))
-	freed += sp.memory.detach(sp.leaving...)
+// evictChosen saves the victims that need it, takes them out of memory and unlocks them.
+func (sp *spiller) evictChosen(ctx context.Context, b *batch) error {
+	err := sp.save(ctx, b)
+	spilled, freed := b.evict()
+	sp.spills.Add(spilled)
 	sp.freed.Add(freed)
 	return err
+}
+
+// save writes a batch's unsaved blocks. After a failure, evictions leave the disk alone
+// for a while.
+func (sp *spiller) save(ctx context.Context, b *batch) error {
+	wrote, err := b.save(ctx)
+	if !wrote || err != nil && ctx.Err() != nil {
+		return err
+	}
+	if err != nil {
+		sp.log.Error("cannot write blocks to disk", "error", err)
+	}
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	sp.failure = err
+	if err == nil {
+		sp.pause = 0
+		return nil
+	}
+	sp.pause = min(2*sp.pause+10*time.Millisecond, maxSpillPause)
+	sp.retryAt = time.Now().Add(sp.pause)
+	return err
+}
+
+// outlook returns the channel that the next batch to end will close, and whether it is
+// time to write.
+func (sp *spiller) outlook() (settled chan struct{}, mayWrite bool) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	return sp.settled, sp.failure == nil || !time.Now().Before(sp.retryAt)
+}
+
+// takeBatch returns an empty batch to the holder of a slot.
+func (sp *spiller) takeBatch() *batch {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	last := len(sp.idle) - 1
+	if last < 0 {
+		return newBatch(sp.table, sp.memory, sp.disk)
+	}
+	b := sp.idle[last]
+	sp.idle = sp.idle[:last]
+	return b
+}
+
+// giveBatch returns a batch that has no id locked, and its slot.
+func (sp *spiller) giveBatch(b *batch) {
+	sp.mu.Lock()
+	sp.idle = append(sp.idle, b)
+	sp.mu.Unlock()
+	sp.slots.Give()
+}
+
+// begin counts a batch as under way, until finish.
+func (sp *spiller) begin() {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	sp.underWay++
+}
+
+// finish is giveBatch for a batch that was under way.
+func (sp *spiller) finish(b *batch) {
+	sp.mu.Lock()
+	sp.underWay--
+	close(sp.settled)
+	sp.settled = make(chan struct{})
+	sp.mu.Unlock()
+	sp.giveBatch(b)
+}
+
+func (sp *spiller) quiet() bool {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	return sp.underWay == 0
 }

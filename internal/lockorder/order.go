@@ -61,8 +61,10 @@ const (
 	Memory
 	// Reclaim is the turn to compact or evict segments, and so the wait for room on disk.
 	Reclaim
-	// Spill is the turn to write blocks out of memory, for an eviction or a Sync.
+	// Spill is one of the slots for batches that leave memory or are saved by a Sync.
 	Spill
+	// Victims is held to choose the blocks of an eviction, and never across a write.
+	Victims
 	// Journal is the turn to write what Syncs must know after a restart.
 	Journal
 	// Tombstones is the turn to record the deletes that an absent directory misses.
