@@ -1,6 +1,6 @@
 //go:build system
 
-package examples_test
+package exampletest
 
 import (
 	"bufio"
@@ -33,7 +33,7 @@ func goSources(t *testing.T) (folder string, counts []string) {
 func TestTheGoSourcesCountAsWithTheShellsTools(t *testing.T) {
 	folder, want := goSources(t)
 	program := filepath.Join(t.TempDir(), "wordcount")
-	shell(t, "go build -o "+program+" ./wordcount")
+	shell(t, "go build -o "+program+" ../../examples/wordcount")
 	same := func(t *testing.T, got []string) {
 		if len(want) < 100_000 || !slices.Equal(got, want) {
 			t.Errorf("counted %d words and the shell %d, or the counts differ", len(got), len(want))

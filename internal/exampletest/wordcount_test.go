@@ -1,6 +1,6 @@
-// The tests of the examples that need internal packages are here, so that an example's
-// folder can be copied out whole.
-package examples_test
+// Package exampletest has the tests of the examples that need internal packages, so that an
+// example's folder can be copied out whole.
+package exampletest
 
 import (
 	"os"
@@ -16,7 +16,7 @@ func TestACopyWorksInAModuleOfItsOwn(t *testing.T) {
 	root, err := gotool.Root()
 	blocktest.Must(t, err)
 	module, folder := t.TempDir(), t.TempDir()
-	blocktest.Must(t, os.CopyFS(module, os.DirFS("wordcount")))
+	blocktest.Must(t, os.CopyFS(module, os.DirFS(filepath.Join(root, "examples", "wordcount"))))
 	// With blockd's own requirements, the build has nothing to download.
 	for _, name := range []string{"go.mod", "go.sum"} {
 		content, err := os.ReadFile(filepath.Join(root, name))
