@@ -86,9 +86,10 @@ func (s *simulation) measure() {
 	// Small budgets can be filled by slabs that are nearly empty.
 	inSlabs := s.checkArena()
 	s.memoryShort.note(s.now(), max(s.demand(false), inSlabs/2), announced, s.memory.limit/2)
-	if s.disks.faultLingers() {
+	// A fault may say that the filesystem is full, or hold up the compaction that a limit needs.
+	if limit := s.settings.options.Disk; s.disks.faultLingers() && (limit > 0 || s.disks.failing.struck) {
 		s.diskShort = shortage{s.now(), s.now()}
-	} else if limit := s.settings.options.Disk; limit > 0 {
+	} else if limit > 0 {
 		s.diskShort.note(s.now(), s.demand(true)+s.disks.beyondReach(), announced, limit/2)
 	}
 }

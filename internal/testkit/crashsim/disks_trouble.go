@@ -23,9 +23,10 @@ func (d *disks) announce(trouble, where string) {
 
 // A spell is a while in which calls fail.
 type spell struct {
-	dir   *directory // or nil for all
-	rate  float64
-	calls int // that it has yet to last
+	dir    *directory // or nil for all
+	rate   float64
+	calls  int // that it has yet to last
+	struck bool
 }
 
 func (s *spell) strikes(dir *directory) bool {

@@ -9,7 +9,8 @@
 //
 // # Parts
 //
-//	simulation  the lives of one store, and the trace of all that happened
+//	simulation  the lives of one store
+//	diary       the trace of all that happens, and the report of a failure
 //	settings    the options of the store, and of each life
 //	disks       delay, fail and hang file calls, remove files and kill the process
 //	actor       makes calls on ids of its own

@@ -51,6 +51,8 @@ func (d *disks) faultLingers() bool { return time.Since(d.lastFault) < linger }
 func (s *simulation) excused(c *call, err error) bool {
 	var f *fault
 	switch {
+	case c.name == "open":
+		return s.disks.failing.struck
 	case c.gaveUp(err):
 		s.counts["a caller gives up"]++
 		return true
@@ -67,5 +69,5 @@ func (s *simulation) excused(c *call, err error) bool {
 		s.counts["the disk is full"]++
 		return s.diskShort.toRefuse > c.start
 	}
-	return c.name == "open" && s.disks.faultDuring(c)
+	return false
 }

@@ -26,6 +26,10 @@ var mutants = map[string]struct {
 		replay.Edit{File: "mmapdisk/sync.go", Old: "err == nil && s.dir.lacks(ctx, s.name)", New: "false"},
 		`^\S+ is missing|^\S+ \S+ failed for no reason: .*the file is missing`,
 	},
+	"a file that refuses writes keeps its marks": {
+		replay.Edit{File: "mmapdisk/write_marks.go", Old: "keptBeside := s.deadList != nil", New: "keptBeside := false"},
+		`^.* failed for no reason: .*operation not permitted`,
+	},
 	"a hung directory stays in use": {
 		replay.Edit{File: "mmapdisk/dir_watch.go", Old: "l.withdraw(dir, hung, watched.ErrHung)", New: ""},
 		`^.* for a directory that should be set aside`,
