@@ -21,22 +21,20 @@ const (
 	sortLine   = 100 // bytes, with the newline
 	sortLines  = 5_000_000
 	sortMemory = 64 * mib
+	sortBuffer = 256 * kib // for reading the input and writing the output
 )
 
 func init() {
 	harness.Register(harness.Suite{
 		Name: "sort", About: "sort 500 MB of 100-byte lines in 64 MiB, file to file, beside GNU sort",
 		Cases: []harness.Case{
-			sortCase("random", 3, spell),
-			sortCase("sorted", 0, func(line []byte, i int) {
-				spell(line, i)
-				_ = fmt.Appendf(line[:0], "%010d", i)
-			}),
-			sortCase("duplicates", 0, func(line []byte, i int) { spell(line, scatter(i, 1000)) }),
-			sortCase("common-prefix", 0, func(line []byte, i int) {
+			sortCase("random", spell, nil),
+			sortedCase(),
+			sortCase("duplicates", func(line []byte, i int) { spell(line, scatter(i, 1000)) }, nil),
+			sortCase("common-prefix", func(line []byte, i int) {
 				spell(line[:80], 0)
 				spell(line[80:], i)
-			}),
+			}, nil),
 		},
 	})
 }
@@ -56,14 +54,30 @@ func spell(text []byte, seed int) {
 // A fileSorter sorts the lines of one file into another, with dir for its runs.
 type fileSorter func(ctx context.Context, in, out, dir string) error
 
-func sortCase(name string, bound float64, makeLine func(line []byte, i int)) harness.Case {
-	return harness.Case{Name: name, Targets: []harness.Target{{Bound: bound}}, Setup: func(env *harness.Env) ([]harness.Contender, error) {
+// sortedCase is input in order, which needs no more than the bare loop does.
+func sortedCase() harness.Case {
+	c := sortCase("sorted", func(line []byte, i int) {
+		spell(line, i)
+		_ = fmt.Appendf(line[:0], "%010d", i)
+	}, sortBare)
+	c.Targets = append(c.Targets, harness.Target{Against: "bare"})
+	return c
+}
+
+// sortCase takes the bare loop for its input, or nil if there is none.
+func sortCase(name string, makeLine func(line []byte, i int), bare fileSorter) harness.Case {
+	return harness.Case{Name: name, Targets: []harness.Target{{Bound: 3}}, Setup: func(env *harness.Env) ([]harness.Contender, error) {
 		dir, err := env.TempDir()
 		if err != nil {
 			return nil, err
 		}
 		job := &sortJob{input: filepath.Join(dir, "input"), lines: env.Scaled(sortLines, 1000)}
 		contenders := []harness.Contender{job.contender("blockd", sortWithBlockd), job.contender("gnu-sort", sortWithGNU)}
+		if bare != nil {
+			limit := job.contender("bare", bare)
+			limit.Reference = true
+			contenders = append(contenders, limit)
+		}
 		return contenders, job.writeInput(makeLine)
 	}}
 }
@@ -148,7 +162,7 @@ func sortWithBlockd(ctx context.Context, in, out, dir string) (err error) {
 		return err
 	}
 	defer f.Close()
-	w := bufio.NewWriterSize(f, 256*kib)
+	w := bufio.NewWriterSize(f, sortBuffer)
 	for rec, err := range sorter.Sorted(ctx) {
 		if err != nil {
 			return err
@@ -166,7 +180,7 @@ func addLines(ctx context.Context, sorter *shuffle.Sorter, path string) error {
 	}
 	defer f.Close()
 	lines := bufio.NewScanner(f)
-	lines.Buffer(make([]byte, 256*kib), 0)
+	lines.Buffer(make([]byte, sortBuffer), 0)
 	for lines.Scan() {
 		if err := sorter.Add(ctx, lines.Bytes(), nil); err != nil {
 			return err
