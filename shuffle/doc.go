@@ -20,4 +20,9 @@
 // to read at once, some neighbours are merged into one first. Every merge is the
 // same tournament, in which the older source wins a tie and the combiner is
 // applied. That is why equal keys keep their order.
+//
+// Order in the input saves work at each step. A batch that came in order is not
+// sorted, and one in reverse is only turned round. A run that does not overlap
+// the one before it is joined to that. And a source that keeps winning the
+// tournament has its records copied in stretches, without matches.
 package shuffle

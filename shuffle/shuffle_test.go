@@ -42,6 +42,7 @@ func TestEveryRangeAgreesWithAModel(t *testing.T) {
 			for m, n := range []int{30_000, 0, 1, 10_000} {
 				maps = append(maps, records(uint64(m), n, keyShapes["random"], 100_000))
 			}
+			maps[3] = sorted(maps[3]) // which keeps a range's partitions in order too
 			plain, summed := register(t, store, len(maps), partitioner), register(t, store, len(maps), partitioner)
 			blocktest.InParallel(t, len(maps), func(m int) error {
 				return errors.Join(runMap(t, plain, m, shuffle.WriteOptions{}, maps[m]),

@@ -130,7 +130,7 @@ func (s *Sorter) nextBatch(ctx context.Context, keyLen, valueLen int) error {
 	mem := buf.Bytes()
 	s.open, s.slots = batch{buf: buf, data: mem[:0:len(mem)]}, s.unit/scratchPerRecord
 	if size > s.unit {
-		s.open.sorted, s.open.shared, s.slots = true, keyLen, 1
+		s.slots = 1 // so it is in order, and needs no workspace of its size
 	}
 	return nil
 }

@@ -1,8 +1,10 @@
 package shuffle
 
 import (
+	"bytes"
 	"context"
 	"math/bits"
+	"slices"
 
 	"github.com/blockd/blockd"
 )
@@ -28,7 +30,7 @@ type batch struct {
 	buf    *blockd.Buffer
 	data   []byte
 	sorted bool
-	shared int // leading bytes that all its keys have in common, once sorted
+	last   []byte // its greatest key, once sorted
 }
 
 func batchMemory(batches []batch) (n int64) {
@@ -47,7 +49,8 @@ func freeBatches(batches []batch) {
 // appendCursors appends a cursor for each of some sorted batches.
 func appendCursors(cursors []cursor, batches []batch) []cursor {
 	for _, b := range batches {
-		cursors = append(cursors, cursor{data: b.data, bounds: parseRecord(b.data, 0), shared: b.shared})
+		first := parseRecord(b.data, 0)
+		cursors = append(cursors, cursor{data: b.data, bounds: first, last: b.last, shared: sharedLen(first.keyIn(b.data), b.last)})
 	}
 	return cursors
 }
@@ -78,10 +81,57 @@ func (w *workspace) free() {
 }
 
 // sort puts the records of b in order, so that a merge reads them front to back.
-// They move to the spare unit, and the one they leave becomes the spare.
+// Unless they came in order, they move to the spare unit, and the one they leave
+// becomes the spare.
 func (w *workspace) sort(b *batch) {
-	if !b.sorted {
-		b.data, b.shared = sortRecords(w.spare.Bytes()[:0], b.data, asWords[entry](w.scratch.Bytes()))
-		b.buf, w.spare, b.sorted = w.spare, b.buf, true
+	if b.sorted {
+		return
 	}
+	b.sorted = true
+	var found order
+	if found, b.last = orderOf(b.data); found == ascending {
+		return
+	}
+	entries, spare := listEntries(b.data, asWords[entry](w.scratch.Bytes()))
+	if found == descending {
+		slices.Reverse(entries)
+	} else {
+		sortEntries(b.data, entries, spare, 0)
+	}
+	b.data, b.last = gather(w.spare.Bytes()[:0], b.data, entries)
+	b.buf, w.spare = w.spare, b.buf
+}
+
+// An order is how the keys of some records follow each other.
+type order int
+
+const (
+	unordered  order = iota
+	ascending        // no key is less than the one before it
+	descending       // each key is less than the one before it, so none are equal
+)
+
+// orderOf reads no further than it must. If the records have an order, it also
+// returns the last key.
+func orderOf(records []byte) (found order, last []byte) {
+	b := parseRecord(records, 0)
+	last = b.keyIn(records)
+	var rises, falls bool
+	for b.end < len(records) {
+		b = parseRecord(records, b.end)
+		key := b.keyIn(records)
+		if bytes.Compare(last, key) <= 0 {
+			rises = true
+		} else {
+			falls = true
+		}
+		if rises && falls {
+			return unordered, nil
+		}
+		last = key
+	}
+	if falls {
+		return descending, last
+	}
+	return ascending, last
 }

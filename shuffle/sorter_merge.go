@@ -13,6 +13,7 @@ type cursor struct {
 	bounds
 	shared int // leading bytes that all its keys have in common
 
+	last    []byte       // a batch's greatest key
 	frames  *frameReader // nil for a batch
 	frameAt int64        // where in the run data came from
 }
@@ -27,6 +28,26 @@ func (c *cursor) seek(at int) error {
 		return errCutRecord
 	}
 	return nil
+}
+
+// appendStretch appends the records from the current one on that end within the
+// first n bytes of data, and makes the last of them the current one. It looks for
+// that in the copy, which is in the core's cache.
+func (c *cursor) appendStretch(dst []byte, n int) []byte {
+	start := len(dst)
+	dst = append(dst, c.data[c.at:n]...)
+	copied := dst[start:]
+	last, end := 0, c.end-c.at
+	for end < len(copied) {
+		next := parseRecord(copied, end).end
+		if next > len(copied) {
+			break
+		}
+		last, end = end, next
+	}
+	c.at += last
+	c.bounds = parseRecord(c.data, c.at)
+	return dst[:start+end]
 }
 
 // load moves on to the record at an offset in the next frame.
@@ -49,6 +70,9 @@ func (c *cursor) load(at int) (err error) {
 // It is a tournament tree. A player is one word: a prefix of the cursor's key,
 // taken after the bytes that all keys share, with the cursor's number in the
 // low bits. So most matches touch neither the cursors nor the keys.
+//
+// A cursor that keeps winning is given a lead: a stretch of its records that
+// come before those of all others, and so pass without a match.
 type merger struct {
 	cursors []cursor
 	winner  uint64
@@ -56,10 +80,16 @@ type merger struct {
 	number  uint64   // the mask of a player's low bits
 	shared  int
 
+	streak int // how often in a row the winner has won again
+	lead   int // where in the winner's data its lead ends; 0 if it has none
+
 	combine  CombineFunc
 	limit    int // on a combined record
 	key, sum []byte
 }
+
+// leadAfter is the streak after which a lead is worth looking for.
+const leadAfter = 8
 
 // newMerger takes at least one cursor, each of them at its first record.
 func newMerger(cursors []cursor, combine CombineFunc, limit int) *merger {
@@ -115,6 +145,10 @@ func (m *merger) head() *cursor { return &m.cursors[m.winner&m.number] }
 func (m *merger) advance() error {
 	number := m.winner & m.number
 	c := &m.cursors[number]
+	if c.end < m.lead {
+		return c.seek(c.end)
+	}
+	m.lead = 0
 	var player uint64
 	if c.end < len(c.data) {
 		previous := c.currentKey()
@@ -124,7 +158,8 @@ func (m *merger) advance() error {
 		key := c.currentKey()
 		player = keyPrefix(key, m.shared)&^m.number | number
 		if player == m.winner && bytes.Equal(key, previous) {
-			return nil // the same key from the same cursor wins again
+			m.winAgain() // with the same key
+			return nil
 		}
 	} else {
 		if err := c.load(0); err != nil {
@@ -147,7 +182,59 @@ func (m *merger) advance() error {
 		losers[node], player = rival^swap, player^swap
 	}
 	m.winner = player
+	if player&mask == number {
+		m.winAgain()
+	} else {
+		m.streak = 0
+	}
 	return nil
+}
+
+func (m *merger) winAgain() {
+	if m.streak++; m.streak >= leadAfter {
+		m.findLead()
+	}
+}
+
+// findLead compares the winner's records with the runner-up's in strides that
+// double, and so looks at few of their keys however long the lead is.
+func (m *merger) findLead() {
+	c, second := m.head(), m.runnerUp()
+	rival := &m.cursors[second&m.number]
+	wins := func(key []byte) bool {
+		order := bytes.Compare(key, rival.currentKey())
+		return order < 0 || order == 0 && m.winner&m.number < second&m.number
+	}
+	if rival == c || rival.done() || c.frames == nil && wins(c.last) {
+		m.lead = len(c.data)
+		return
+	}
+	b := c.bounds
+	for stride := leadAfter; b.end < len(c.data); stride *= 2 {
+		for i := 0; i < stride && b.end < len(c.data); i++ {
+			b = parseRecord(c.data, b.end)
+		}
+		if b.end > len(c.data) {
+			return // seek reports it
+		}
+		if !wins(b.keyIn(c.data)) {
+			m.streak = 0
+			return
+		}
+		m.lead = b.end
+	}
+}
+
+// runnerUp returns the best player that lost to the winner or, if there is no
+// other, the winner.
+func (m *merger) runnerUp() uint64 {
+	best := m.winner
+	for node := (uint64(len(m.losers)) + m.winner&m.number) / 2; node > 0; node /= 2 {
+		if best == m.winner || m.beats(m.losers[node], best) {
+			best = m.losers[node]
+		}
+	}
+	return best
 }
 
 // fill appends records to dst while they fit within size bytes. With a combiner
@@ -158,6 +245,9 @@ func (m *merger) fill(dst []byte, size int) (_ []byte, err error) {
 		switch fits := len(dst)+c.end-c.at <= size; {
 		case m.combine != nil && (fits || len(dst) == 0):
 			dst, err = m.appendSum(dst)
+		case fits && c.end < m.lead:
+			dst = c.appendStretch(dst, min(m.lead, c.at+size-len(dst)))
+			err = m.advance()
 		case fits:
 			dst = append(dst, c.data[c.at:c.end]...)
 			err = m.advance()

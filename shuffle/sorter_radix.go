@@ -31,26 +31,31 @@ func (e entry) continues() bool { return e>>offsetBits&(1<<lengthBits-1) == cont
 
 func (e entry) keyIn(data []byte) []byte { return parseRecord(data, e.offset()).keyIn(data) }
 
-// sortRecords appends the records of src to dst in the stable order of their
-// keys, and returns how many leading bytes the keys share. Scratch must have
-// two entries for each record.
-func sortRecords(dst, src []byte, scratch []entry) (sorted []byte, shared int) {
+// listEntries returns an entry for each record, and room for as many again.
+// Scratch must have two entries for each record.
+func listEntries(records []byte, scratch []entry) (entries, spare []entry) {
 	n := 0
-	for at := 0; at < len(src); at = parseRecord(src, at).end {
+	for at := 0; at < len(records); at = parseRecord(records, at).end {
 		scratch[n] = entry(at)
 		n++
 	}
-	entries := scratch[:n]
-	shared = sortEntries(src, entries, scratch[n:], 0)
+	return scratch[:n], scratch[n:]
+}
+
+// gather appends the records of src to dst in the order of their entries, and
+// also returns the last key of the result.
+func gather(dst, src []byte, entries []entry) (records, last []byte) {
+	var at int
 	for _, e := range entries {
+		at = len(dst)
 		dst = append(dst, src[e.offset():parseRecord(src, e.offset()).end]...)
 	}
-	return dst, shared
+	return dst, parseRecord(dst, at).keyIn(dst)
 }
 
 // sortEntries sorts entries that are in the order of their offsets and whose
-// keys agree in the first depth bytes. It returns how many they agree in.
-func sortEntries(data []byte, entries, spare []entry, depth int) int {
+// keys agree in the first depth bytes.
+func sortEntries(data []byte, entries, spare []entry, depth int) {
 	shared := entries[0].keyIn(data)[depth:]
 	for i := 1; i < len(entries) && len(shared) > 0; i++ {
 		shared = shared[:sharedLen(shared, entries[i].keyIn(data)[depth:])]
@@ -74,7 +79,6 @@ func sortEntries(data []byte, entries, spare []entry, depth int) int {
 		}
 		i = tied
 	}
-	return depth
 }
 
 // radixSort is a stable sort on all but the offsets, last byte first. It passes

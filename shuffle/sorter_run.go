@@ -1,6 +1,7 @@
 package shuffle
 
 import (
+	"bytes"
 	"context"
 	"errors"
 
@@ -8,16 +9,74 @@ import (
 	"github.com/blockd/blockd/internal/backend"
 )
 
-// A run is a hidden block of frames whose records are in order.
+// A run is frames whose records are in order, in one hidden block or several.
 type run struct {
-	id     string
-	size   int64
-	widest int // the memory that its longest frame needs
-	shared int // leading bytes that all its keys have in common
+	pieces []piece
+	size   int64     // of all its pieces
+	keys   *keyRange // nil unless another run may yet be joined to it
+	widest int       // the memory that its longest frame needs
+	shared int       // leading bytes that all its keys have in common
 
 	// The first record that has not been merged yet.
 	frameAt  int64
 	recordAt int
+}
+
+// A piece is one block of a run.
+type piece struct {
+	id   string
+	size int64
+}
+
+// A keyRange is a copy of the least and the greatest of some keys.
+type keyRange struct{ first, last []byte }
+
+// maxRangeKey bounds the keys of a keyRange, which are on the heap.
+const maxRangeKey = 4 << 10
+
+// rangeOf returns the range of some sorted batches, or nil if its keys are too long to keep.
+func rangeOf(batches []batch) *keyRange {
+	var first, last []byte
+	for i, b := range batches {
+		if key := parseRecord(b.data, 0).keyIn(b.data); i == 0 || bytes.Compare(key, first) < 0 {
+			first = key
+		}
+		if bytes.Compare(b.last, last) > 0 {
+			last = b.last
+		}
+	}
+	if max(len(first), len(last)) > maxRangeKey {
+		return nil
+	}
+	return &keyRange{bytes.Clone(first), bytes.Clone(last)}
+}
+
+// appendRun adds the newest run. If that does not overlap the one before it, the
+// two become one, which needs no merging and one frame of memory to be read.
+func appendRun(runs []run, newer run) []run {
+	if len(runs) == 0 {
+		return append(runs, newer)
+	}
+	older := &runs[len(runs)-1]
+	switch {
+	case older.keys == nil || newer.keys == nil:
+	case bytes.Compare(older.keys.last, newer.keys.first) <= 0:
+		*older = joinRuns(*older, newer)
+		return runs
+	case bytes.Compare(newer.keys.last, older.keys.first) < 0: // equal keys must not change places
+		*older = joinRuns(newer, *older)
+		return runs
+	}
+	older.keys = nil
+	return append(runs, newer)
+}
+
+func joinRuns(front, back run) run {
+	return run{
+		pieces: append(front.pieces, back.pieces...), size: front.size + back.size,
+		keys:   &keyRange{front.keys.first, back.keys.last},
+		widest: max(front.widest, back.widest), shared: sharedLen(front.keys.first, back.keys.last),
+	}
 }
 
 // writeRun drains m into a new block, staging it in two buffers of one size.
@@ -38,7 +97,7 @@ func writeRun(ctx context.Context, store *blockd.Store, id string, m *merger, st
 	if err := w.flush(); err != nil {
 		return run{}, err
 	}
-	return run{id: id, size: w.size(), widest: w.widest, shared: m.shared}, block.Commit()
+	return run{pieces: []piece{{id, w.size()}}, size: w.size(), widest: w.widest, shared: m.shared}, block.Commit()
 }
 
 // moveFrame writes the next frame of m's records, or one record that is too large for a frame.
@@ -55,54 +114,6 @@ func moveFrame(w *frameWriter, m *merger) error {
 		return err
 	}
 	return m.advance()
-}
-
-// readMemory returns how much memory openRuns needs.
-func readMemory(runs []run) int {
-	if len(runs) == 0 {
-		return 0
-	}
-	n := maxFrame
-	for _, r := range runs {
-		n += r.widest
-	}
-	return n
-}
-
-// openRuns returns a cursor for each run, and the blocks that the caller must
-// close, even after an error.
-func openRuns(ctx context.Context, store *blockd.Store, runs []run, mem []byte) ([]cursor, []*blockd.Block, error) {
-	cursors := make([]cursor, len(runs))
-	blocks := make([]*blockd.Block, 0, len(runs))
-	used := maxFrame
-	for i, r := range runs {
-		block, err := store.Get(backend.Inside(ctx), r.id)
-		if err != nil {
-			return nil, blocks, err
-		}
-		blocks = append(blocks, block)
-		frame := mem[used:][:r.widest]
-		used += r.widest
-		cursors[i] = cursor{shared: r.shared, frames: &frameReader{
-			from: block, at: r.frameAt, end: r.size, packed: mem[:maxFrame],
-			room: func(n int) ([]byte, error) {
-				if n > len(frame) {
-					return nil, malformed("a frame is longer than any that was written")
-				}
-				return frame[:n:n], nil
-			},
-		}}
-		if err := cursors[i].load(r.recordAt); err != nil {
-			return nil, blocks, err
-		}
-	}
-	return cursors, blocks, nil
-}
-
-func closeBlocks(blocks []*blockd.Block) {
-	for _, b := range blocks {
-		b.Close()
-	}
 }
 
 // cheapestMerge picks the neighbouring runs to merge next, given that they

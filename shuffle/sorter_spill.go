@@ -155,6 +155,7 @@ func (s *Sorter) work(j *job, id string) {
 	}
 	m := s.newMerger(appendCursors(nil, j.batches))
 	j.run, j.err = writeRun(s.life, s.store, id, m, j.workspace.scratch.Bytes(), j.workspace.spare.Bytes())
+	j.run.keys = rangeOf(j.batches)
 }
 
 func (s *Sorter) newMerger(cursors []cursor) *merger {
@@ -185,7 +186,7 @@ func (s *Sorter) retire() {
 	s.jobs = slices.Delete(s.jobs, 0, 1)
 	freeBatches(j.batches)
 	if j.err == nil {
-		s.runs = append(s.runs, j.run)
+		s.runs = appendRun(s.runs, j.run)
 	} else if s.failure == nil {
 		s.failure = fmt.Errorf("spill: %w", j.err)
 	}

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/blockd/blockd"
-	"github.com/blockd/blockd/internal/backend"
 )
 
 const (
@@ -67,9 +66,9 @@ func (s *Sorter) each(ctx context.Context, yield func(Record) bool) error {
 // records into parts, so that the caller never holds a batch's memory and a
 // spill can halt the merge at any time. A new stream then takes up the rest.
 type stream struct {
-	buf    *blockd.Buffer // the parts, and the frames of the runs
-	merger *merger        // nil once halted
-	blocks []*blockd.Block
+	buf     *blockd.Buffer // the parts, and the frames of the runs
+	merger  *merger        // nil once halted
+	readers []runReader
 
 	empty chan []byte
 	full  chan part
@@ -173,14 +172,14 @@ func (s *Sorter) startStream(ctx context.Context, partSize int) error {
 		buf.Free()
 		return nil
 	}
-	cursors, blocks, err := openRuns(ctx, s.store, s.runs, buf.Bytes())
+	cursors, readers, err := openRuns(ctx, s.store, s.runs, buf.Bytes())
 	if err != nil {
-		closeBlocks(blocks)
+		closeRuns(readers)
 		buf.Free()
 		return err
 	}
 	s.stream = &stream{
-		buf: buf, merger: s.newMerger(appendCursors(cursors, s.batches)), blocks: blocks,
+		buf: buf, merger: s.newMerger(appendCursors(cursors, s.batches)), readers: readers,
 		empty: make(chan []byte, parts), full: make(chan part, parts),
 		stop: make(chan struct{}), done: make(chan struct{}),
 	}
@@ -200,7 +199,7 @@ func (s *Sorter) halt() {
 	}
 	close(st.stop)
 	<-st.done
-	closeBlocks(st.blocks)
+	closeRuns(st.readers)
 	cursors := st.merger.cursors
 	st.merger = nil
 	if st.err != nil {
@@ -210,7 +209,9 @@ func (s *Sorter) halt() {
 	runs, batches := s.runs[:0], s.batches[:0]
 	for i, r := range s.runs {
 		if c := &cursors[i]; !c.done() {
-			r.frameAt, r.recordAt = c.frameAt, c.at
+			reader := &st.readers[i]
+			r.pieces, r.size, r.keys = reader.pieces, r.size-reader.start, nil
+			r.frameAt, r.recordAt = c.frameAt-reader.start, c.at
 			runs = append(runs, r)
 		}
 	}
@@ -264,8 +265,8 @@ func (s *Sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
 
 // rewrite merges runs into a new one and deletes them. It takes no lock.
 func (s *Sorter) rewrite(ctx context.Context, runs []run, id string, mem []byte, unit int) (run, error) {
-	cursors, blocks, err := openRuns(ctx, s.store, runs, mem[2*unit:])
-	defer closeBlocks(blocks)
+	cursors, readers, err := openRuns(ctx, s.store, runs, mem[2*unit:])
+	defer closeRuns(readers)
 	if err != nil {
 		return run{}, err
 	}
@@ -273,8 +274,8 @@ func (s *Sorter) rewrite(ctx context.Context, runs []run, id string, mem []byte,
 	if err != nil {
 		return run{}, err
 	}
-	for _, r := range runs {
-		if err := s.store.Delete(backend.Inside(ctx), r.id); err != nil {
+	for i := range readers {
+		if err := readers[i].dropPiece(); err != nil { // the last
 			return run{}, err
 		}
 	}

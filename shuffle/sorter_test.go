@@ -33,13 +33,25 @@ func open(t *testing.T, options blockd.Options) *blockd.Store {
 	return store
 }
 
-// keyShapes are the kinds of key that take different paths through a radix sort.
+// keyShapes are the kinds of input that take different paths through a sort and a merge.
 var keyShapes = map[string]func(r *rand.Rand, i int) []byte{
 	"random":     func(r *rand.Rand, _ int) []byte { return blocktest.Data(r.Uint64(), r.IntN(20)) },
 	"ascending":  func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", i) },
 	"descending": func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", 1e7-i) },
-	"few":        func(r *rand.Rand, _ int) []byte { return fmt.Append(nil, r.IntN(50)) },
-	"prefixed":   func(r *rand.Rand, _ int) []byte { return fmt.Append(nil, strings.Repeat("/path", 30), r.IntN(5000)) },
+	// Equal keys lie on both sides of the ends of batches and runs.
+	"ascending-ties":   func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", i/700) },
+	"descending-ties":  func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", 1e7-i/700) },
+	"nearly-ascending": func(r *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", i+r.IntN(30)) },
+	"stragglers": func(r *rand.Rand, i int) []byte {
+		if r.IntN(9000) == 0 {
+			i = r.IntN(i + 1)
+		}
+		return fmt.Appendf(nil, "%08d", i)
+	},
+	"sawtooth":       func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", i%25_000/50) },
+	"there-and-back": func(_ *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d", max(i-30_000, 30_000-i)) },
+	"few":            func(r *rand.Rand, _ int) []byte { return fmt.Append(nil, r.IntN(50)) },
+	"prefixed":       func(r *rand.Rand, _ int) []byte { return fmt.Append(nil, strings.Repeat("/path", 30), r.IntN(5000)) },
 	"padded": func(r *rand.Rand, _ int) []byte {
 		return bytes.Repeat([]byte{[]byte{0, 0xff}[r.IntN(2)]}, r.IntN(24))
 	},
@@ -90,6 +102,21 @@ func wantRecords(t *testing.T, got iter.Seq2[shuffle.Record, error], want []shuf
 	}
 }
 
+// atRecords calls do before it passes on every nth record.
+func atRecords(all iter.Seq2[shuffle.Record, error], n int, do func()) iter.Seq2[shuffle.Record, error] {
+	return func(yield func(shuffle.Record, error) bool) {
+		seen := 0
+		for rec, err := range all {
+			if seen++; seen%n == 0 {
+				do()
+			}
+			if !yield(rec, err) {
+				return
+			}
+		}
+	}
+}
+
 func firstError(records iter.Seq2[shuffle.Record, error]) error {
 	for _, err := range records {
 		if err != nil {
@@ -122,6 +149,30 @@ func TestSortersAgreeWithAStableSort(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestInputInOrderIsWrittenOnceAndItsDiskFreedAsItIsRead(t *testing.T) {
+	for _, shape := range []string{"ascending", "descending", "ascending-ties"} {
+		t.Run(shape, func(t *testing.T) {
+			store := open(t, blockd.Options{Memory: 384 << 10}) // too little to read all runs at once
+			all := make([]shuffle.Record, 8000)
+			const size = 1000
+			for i := range all {
+				all[i] = shuffle.Record{Key: keyShapes[shape](nil, i), Value: blocktest.Data(uint64(i), size)}
+			}
+			total, sorter := int64(len(all)*size), filled(t, store, shuffle.SortOptions{}, all)
+			var nearEnd blockd.Stats
+			wantRecords(t, atRecords(sorter.Sorted(t.Context()), len(all)-1, func() { nearEnd = store.Stats() }), sorted(all))
+			if nearEnd.DiskWritten > total*11/10 || nearEnd.DiskUsed > total/4 {
+				t.Errorf("for %d bytes, %d were written and %d are left", total, nearEnd.DiskWritten, nearEnd.DiskUsed)
+			}
+		})
+	}
+}
+
+func TestLongKeysInOrderAreSorted(t *testing.T) {
+	all := records(1, 1000, func(r *rand.Rand, i int) []byte { return fmt.Appendf(nil, "%08d%*s", i, r.IntN(9000), "") }, 0)
+	wantRecords(t, filled(t, open(t, blockd.Options{Memory: 1 << 20}), shuffle.SortOptions{}, all).Sorted(t.Context()), all)
 }
 
 func TestRunsAreHiddenCountedAndCompressed(t *testing.T) {
@@ -188,22 +239,25 @@ func TestARecordTooLargeIsRefusedAndTheRestKept(t *testing.T) {
 }
 
 func TestASorterSpillsForTheRestOfItsTask(t *testing.T) {
-	store := open(t, blockd.Options{Memory: 8 << 20})
-	task := store.NewTask("join")
-	t.Cleanup(func() { must(t, task.Close()) })
-	all := records(1, 300_000, keyShapes["random"], 0)
-	sorter := filled(t, store, shuffle.SortOptions{Task: task}, all)
-	wantRecords(t, func(yield func(shuffle.Record, error) bool) {
-		n := 0
-		for rec, err := range sorter.Sorted(t.Context()) {
-			if n++; n%100_000 == 1 {
-				buf, err := task.Alloc(t.Context(), 6<<20)
-				must(t, err)
-				buf.Free()
-			}
-			yield(rec, err)
+	for _, shape := range []string{"random", "ascending", "descending", "descending-ties", "sawtooth"} {
+		for _, c := range []struct{ memory, asked, records int }{
+			{8 << 20, 6 << 20, 300_000}, // all in memory at first
+			{2 << 20, 1 << 20, 200_000}, // in several runs at first
+		} {
+			t.Run(fmt.Sprint(shape, "/", c.memory), func(t *testing.T) {
+				store := open(t, blockd.Options{Memory: int64(c.memory)})
+				task := store.NewTask("join")
+				t.Cleanup(func() { must(t, task.Close()) })
+				all := records(1, c.records, keyShapes[shape], 0)
+				sorter := filled(t, store, shuffle.SortOptions{Task: task}, all)
+				wantRecords(t, atRecords(sorter.Sorted(t.Context()), c.records/20, func() {
+					buf, err := task.Alloc(t.Context(), c.asked)
+					must(t, err)
+					buf.Free()
+				}), sorted(all))
+			})
 		}
-	}, sorted(all))
+	}
 }
 
 func TestOneGoroutineFillsSeveralSorters(t *testing.T) {
