@@ -1,9 +1,12 @@
 package blockd_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -79,4 +82,35 @@ func TestTheJournalWorksOnAFullDisk(t *testing.T) {
 	r.wantError(r.syncPlain(), verdict.ErrLost)
 	r.reopen()
 	r.must(r.syncPlain())
+}
+
+func TestScratchDataIsNeitherSyncedNorReadByOpen(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{})
+		r.put("kept", 1000)
+		r.sync()
+		time.Sleep(time.Minute)
+		syncs, allocated := r.fs.Count(faultfs.Sync), r.allocated()
+		const size = 8 << 20
+		ctx, data := backend.Inside(t.Context()), blocktest.Data(1, size)
+		w, err := r.Create(ctx, backend.Scratch+"run", straightToDisk)
+		r.must(err)
+		_, err = io.Copy(w, iotest.HalfReader(bytes.NewReader(data)))
+		r.must(errors.Join(err, w.Commit()))
+		time.Sleep(time.Minute)
+		if n, grown := r.fs.Count(faultfs.Sync)-syncs, r.allocated()-allocated; n != 0 || grown > size*101/100 {
+			t.Errorf("%d bytes took %d syncs and %d bytes of disk", size, n, grown)
+		}
+		r.kill()
+		maps := r.fs.Count(faultfs.Map)
+		r.open()
+		if n := r.fs.Count(faultfs.Map) - maps; n > 1 { // the segment of the kept block has no table yet
+			t.Errorf("Open verified %d files", n)
+		}
+		time.Sleep(time.Minute)
+		if left := r.allocated() - allocated; left > size/2 {
+			t.Errorf("%d bytes are left", left)
+		}
+		r.wantAll()
+	})
 }

@@ -88,6 +88,7 @@ type segment struct {
 	unlinking   chan struct{}  // closed when the unlink that is under way has returned
 	sealDue     bool           // it is full, and waits no longer for others to be sealed with
 	hasTable    bool
+	temporary   bool          // its one record is not meant to be found by Open
 	mutilated   bool          // its file is missing or cut short
 	retryAt     time.Time     // when to try again to compact or remove it
 	counted     tally         // its part of ledger.total

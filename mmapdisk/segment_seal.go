@@ -71,12 +71,16 @@ func (se *sealer) sealAll() {
 
 func (se *sealer) sealDue() {
 	for {
-		s, wantsTable := se.next()
+		s, sound := se.next()
 		if s == nil {
 			return
 		}
 		var err error
-		if wantsTable {
+		switch {
+		case !sound:
+		case s.temporary:
+			err = se.trim(context.Background(), s)
+		default:
 			err = se.addTable(context.Background(), s)
 		}
 		se.finish(s, err)
@@ -84,7 +88,8 @@ func (se *sealer) sealDue() {
 }
 
 // next takes a full segment from the queue, and wakes another goroutine for the rest.
-func (se *sealer) next() (s *segment, wantsTable bool) {
+// One that is not sound, or has no live record, is to be sealed as it is.
+func (se *sealer) next() (s *segment, sound bool) {
 	l := se.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -118,6 +123,15 @@ func (se *sealer) finish(s *segment, tableErr error) {
 	}
 	l.move(s, sealed)
 	l.sealerMoved()
+}
+
+// trim gives back the unused end of a temporary segment, which needs no sync and no table.
+func (se *sealer) trim(ctx context.Context, s *segment) error {
+	err := se.files.forWriting(ctx, s, func(f *watched.File) error { return f.Truncate(ctx, s.end) })
+	if err == nil {
+		s.size.Store(s.end)
+	}
+	return se.ledger.blame(s.dir, err)
 }
 
 // addTable syncs a segment and only then gives it a table, so a table vouches

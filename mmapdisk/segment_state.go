@@ -51,7 +51,7 @@ var transitions = []transition{
 	{spare, retired, "tidier, reclaimer, Close", "its room is not needed, or it is too large for the data that is left"},
 	{active, full, "appender", "the next record does not fit, or the segment is suspect"},
 	{active, full, "tidier, reclaimer, Close", "it is too large or suspect, or appends have ended"},
-	{full, sealed, "sealer", "it has been given a table, or cannot have one"},
+	{full, sealed, "sealer", "it has been given a table, cannot have one, or is temporary"},
 	{full, retired, "sealer", "its records died before it was sealed"},
 	{sealed, retired, "marker", "its last record was deleted, replaced, moved or evicted"},
 	{retired, removed, "remover", "its file has been unlinked, or its directory is set aside for good"},

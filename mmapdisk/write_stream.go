@@ -203,7 +203,16 @@ func (w *Writer) writeAt(off int64, a, b []byte) error {
 }
 
 // Commit completes the record. Its id is the one given to Create.
-func (w *Writer) Commit(meta Meta) (Loc, error) {
+func (w *Writer) Commit(meta Meta) (Loc, error) { return w.commit(meta, markLive) }
+
+// CommitTemporary is Commit for a record that replaces no other and is of no use after a
+// crash or Close. It is not synced unasked, so no writer waits for it to reach the device.
+// Open may or may not find it.
+func (w *Writer) CommitTemporary(meta Meta) (Loc, error) {
+	return w.commit(meta, markDead) // or Open would verify all of it, for lack of a table
+}
+
+func (w *Writer) commit(meta Meta, mark byte) (Loc, error) {
 	if w.s == nil {
 		return 0, ErrClosed
 	}
@@ -225,7 +234,7 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 	}
 
 	front := make([]byte, h.data())
-	front[marksOffset] = markLive
+	front[marksOffset] = mark
 	h.put(front[h.offset:], s.salt)
 	err := w.writeAt(marksOffset, front[marksOffset:], nil)
 	s.trackChunks()
@@ -240,6 +249,7 @@ func (w *Writer) Commit(meta Meta) (Loc, error) {
 		err = s.dir.health.trouble
 	}
 	s.add(&h, w.flags)
+	s.temporary = mark == markDead
 	l.changed(s, changedRecords)
 	l.move(s, full)
 	if err != nil { // it may have reached the file even so
