@@ -70,12 +70,12 @@ func (v venue) request(first, rest string, statuses ...int) {
 			return err
 		}
 		defer conn.Close()
-		io.WriteString(conn, before) // if a write fails, so does the reply
+		fmt.Fprint(conn, before) // if a write fails, so does the reply
 		if numbered {
 			fmt.Fprint(conn, i, after)
 		}
 		pause()
-		io.WriteString(conn, rest)
+		fmt.Fprint(conn, rest)
 		replies := bufio.NewReader(conn)
 		for _, want := range statuses {
 			reply, err := http.ReadResponse(replies, nil)
@@ -135,7 +135,9 @@ func (v venue) speakNative() {
 			return err
 		}
 		defer w.Close()
-		w.Write(data) // Commit has the error
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
 		pause()
 		if err := w.Commit(); err != nil {
 			return err
