@@ -185,6 +185,11 @@ func (f *files) closeFile(s *segment) {
 func (f *files) close(segments []*segment) {
 	f.mu.Lock()
 	f.closed = true
+	for _, held := range []*list.List{&f.opened, &f.mapped} { // Some may have been removed while in use.
+		for e := held.Front(); e != nil; e = e.Next() {
+			segments = append(segments, e.Value.(*segment))
+		}
+	}
 	f.mu.Unlock()
 	for _, s := range segments {
 		s.unwanted.Store(true)
