@@ -60,11 +60,12 @@ const (
 
 // Check ages the running calls by a [Beat]. One goroutine calls it, and TurnAway.
 func (d *Dir) Check() Pulse {
-	readsOverdue, readsLeft := d.reads.age()
-	writesOverdue, writesLeft := d.writes.age()
-	d.readsOverdue = readsOverdue
+	oldestRead, readsLeft := d.reads.age()
+	oldestWrite, writesLeft := d.writes.age()
+	writesOverdue := oldestWrite > Patience
+	d.readsOverdue = oldestRead > Patience || writesOverdue && oldestRead > readPatience
 	switch {
-	case readsOverdue || writesOverdue:
+	case d.readsOverdue || writesOverdue:
 		return Hung
 	case readsLeft || writesLeft:
 		return Slow

@@ -16,6 +16,9 @@ const (
 	Beat = time.Second
 	// Patience is the age at which a call counts as hung.
 	Patience = 20 * Beat
+	// readPatience takes its place for reads once a write has hung, or whoever came to
+	// read late would wait for twice as long.
+	readPatience = 3 * Beat
 	// grace is how long a call may outlast its context before its caller leaves it behind.
 	// A healthy disk has answered by then.
 	grace = 500 * time.Millisecond
@@ -203,13 +206,15 @@ func (l *lane) endLeft(beat int64) {
 	}
 }
 
-// age moves on by a beat, and reports whether a call is overdue, and whether any was left.
-func (l *lane) age() (overdue, anyLeft bool) {
+// age moves on by a beat, and returns the age of the oldest call, and whether any was left.
+func (l *lane) age() (oldest time.Duration, anyLeft bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.beat++
-	overdue = len(l.running) > 0 && l.beat-l.running[0].beat > int64(Patience/Beat)
-	return overdue, l.left > 0
+	if len(l.running) > 0 {
+		oldest = time.Duration(l.beat-l.running[0].beat) * Beat
+	}
+	return oldest, l.left > 0
 }
 
 func (l *lane) setHung(hung bool) {

@@ -122,3 +122,25 @@ func TestADirectoryWhoseWritesHangStillServesReads(t *testing.T) {
 		}
 	})
 }
+
+func TestAReadIsGivenUpOnSoonerOnceWritesHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStuckFile(t, faultfs.Write)
+		s.fs.SetHook(func(faultfs.Call, func() error) error { return <-s.result })
+		defer close(s.result)
+		blocktest.WantError(t, s.file.WriteAt(soon(t), 0, []byte("one")), watched.ErrLeftRunning)
+		beats := func(d time.Duration) {
+			for range d / watched.Beat {
+				synctest.Wait()
+				s.dir.TurnAway(s.dir.Check() == watched.Hung)
+			}
+		}
+		beats(watched.Patience)
+
+		var err error
+		go func() { _, err = s.dir.Size(t.Context(), "file") }()
+		beats(5 * time.Second)
+		synctest.Wait()
+		blocktest.WantError(t, err, watched.ErrHung)
+	})
+}
