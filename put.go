@@ -211,8 +211,14 @@ func (p *put) commit(ctx context.Context) error {
 	case p.level() == MemoryOnly || p.options.HasTTL: // An earlier version's delete may be unrecorded.
 		err = s.disk.Flush(ctx)
 	}
-	if err != nil || p.level() == MemoryOnly {
+	if err != nil {
 		return err
+	}
+	if p.level() == MemoryOnly {
+		if old.Disk != 0 { // It has deleted a saved version, and a failed disk can lose that.
+			s.noteInWindows(p.options.Caller, e.Version)
+		}
+		return nil
 	}
 	receipt, err := s.acknowledge(ctx, p.options.Caller, e.Version, p.options.Durable)
 	if p.options.Result != nil {

@@ -27,9 +27,17 @@ var changes = []faultfs.Op{faultfs.Create, faultfs.Remove, faultfs.Rename, fault
 
 // hang holds up the calls on a directory until thaw is called: all, or only the changes.
 func (r *rig) hang(dir string, readsToo bool) (thaw func()) {
+	return r.hangCalls(dir, func(op faultfs.Op) bool { return readsToo || slices.Contains(changes, op) })
+}
+
+func (r *rig) hangSyncs(dir string) (thaw func()) {
+	return r.hangCalls(dir, func(op faultfs.Op) bool { return op == faultfs.Sync || op == faultfs.SyncDir })
+}
+
+func (r *rig) hangCalls(dir string, hangs func(faultfs.Op) bool) (thaw func()) {
 	thawed := make(chan struct{})
 	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
-		if strings.HasPrefix(call.Path, dir) && (readsToo || slices.Contains(changes, call.Op)) {
+		if strings.HasPrefix(call.Path, dir) && hangs(call.Op) {
 			<-thawed
 		}
 		return do()
@@ -448,4 +456,27 @@ func TestAReaderThatFoundDamageSparesALaterVersion(t *testing.T) {
 			})
 		}
 	}
+}
+
+// putInAFileOfItsOwn saves a block in one of two directories, and returns its file.
+func (r *rig) putInAFileOfItsOwn(id string) string {
+	r.put(id, 40_000, straightToDisk)
+	r.sync()
+	for _, path := range append(r.segmentFiles(r.dir), r.segmentFiles(r.options.ExtraDirs[0])...) {
+		if content, _ := os.ReadFile(path); bytes.Contains(content, r.held[id].bytes()[:100]) {
+			return path
+		}
+	}
+	r.t.Fatalf("no file has %s", id)
+	return ""
+}
+
+func TestASyncTellsIfAMemoryOnlyPutMayNotHaveEndedTheSavedVersion(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{ExtraDirs: []string{t.TempDir()}}, segmentsOf(64<<10))
+		r.hangSyncs(filepath.Dir(r.putInAFileOfItsOwn("id")))
+		r.put("id", 100, blockd.WithLevel(blockd.MemoryOnly))
+		r.wantError(r.Sync(t.Context()), verdict.ErrLost)
+		r.sync()
+	})
 }

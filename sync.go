@@ -76,6 +76,14 @@ func (s *Store) acknowledge(ctx context.Context, to verdict.Caller, version uint
 	return receipt, s.journal.markUnsaved(ctx)
 }
 
+// noteInWindows is acknowledge for a write that needs neither a receipt nor the journal's mark.
+func (s *Store) noteInWindows(to verdict.Caller, version uint64) {
+	s.window.NoteFrom(version)
+	if to == verdict.Plain {
+		s.journal.plain.Note(verdict.Span{First: version, Last: s.table.latestVersion()})
+	}
+}
+
 // sync saves everything, and then says whether any of some writes were lost.
 func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 	if err := s.gate.enter(ctx); err != nil {
