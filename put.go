@@ -203,6 +203,9 @@ func (p *put) commit(ctx context.Context) error {
 	switch {
 	case p.options.Durable:
 		err = record.Sync(ctx)
+		if err == nil && s.disk.Absent() {
+			err = p.buryEarlierVersions(ctx, e.Version)
+		}
 		if errors.Is(err, fs.ErrNotExist) { // Its file has been removed, and a whole sync writes it elsewhere.
 			err = s.sync(ctx, verdict.Span{First: e.Version, Last: e.Version})
 		}
@@ -225,6 +228,18 @@ func (p *put) commit(ctx context.Context) error {
 		p.options.Result.Receipt = receipt
 	}
 	return err
+}
+
+// buryEarlierVersions writes a durable tombstone if the block has gone again already. That
+// may have been before a directory was set aside, in which an earlier version's delete is
+// not durable, and then nothing else hides that version.
+func (p *put) buryEarlierVersions(ctx context.Context, version uint64) error {
+	s := p.store
+	if _, exists := s.table.get(p.id); exists {
+		return nil
+	}
+	s.table.deleteVersions(p.id, version, 0)
+	return s.save(ctx)
 }
 
 // publish makes the block the locked id's own, after writing it if that cannot wait.

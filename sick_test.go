@@ -480,3 +480,22 @@ func TestASyncTellsIfAMemoryOnlyPutMayNotHaveEndedTheSavedVersion(t *testing.T) 
 		r.sync()
 	})
 }
+
+func TestADurablePutThatExpiresWhileItWaitsStillEndsTheEarlierVersion(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{ExtraDirs: []string{t.TempDir()}}, segmentsOf(64<<10))
+		path := r.putInAFileOfItsOwn("id")
+		content, err := os.ReadFile(path)
+		r.must(err)
+
+		thaw := r.hangSyncs(filepath.Dir(path))
+		r.put("id", 40_000, blockd.Durable(), blockd.WithTTL(2*time.Second))
+		r.fs.Halt()
+		thaw()
+		time.Sleep(time.Millisecond)
+		r.kill()
+		r.must(os.WriteFile(path, content, 0o600)) // as a power cut leaves a directory that was not synced
+		r.open()
+		r.wantError(r.read("id"), blockd.ErrNotFound)
+	})
+}
