@@ -47,7 +47,7 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 	if err == nil && s.table.deletes.wants(name) { // An absent directory may hold blocks that the index does not know.
 		s.table.deletes.add(tombstone{id: kind + name, below: version})
 	}
-	err = errors.Join(err, s.absentees.recordDeletes(ctx))
+	err = errors.Join(err, s.absentees.recordOrReclaim(ctx))
 	if err == nil && n > 0 {
 		err = s.acknowledgeDelete(ctx, version)
 	}

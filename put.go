@@ -210,7 +210,7 @@ func (p *put) commit(ctx context.Context) error {
 			err = s.sync(ctx, verdict.Span{First: e.Version, Last: e.Version})
 		}
 	case p.level() == MemoryOnly && (old.Disk != 0 || s.disk.Absent()):
-		err = s.absentees.recordDeletes(ctx)
+		err = s.absentees.recordOrReclaim(ctx)
 	case p.level() == MemoryOnly || p.options.HasTTL: // An earlier version's delete may be unrecorded.
 		err = s.disk.Flush(ctx)
 	}

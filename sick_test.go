@@ -499,3 +499,27 @@ func TestADurablePutThatExpiresWhileItWaitsStillEndsTheEarlierVersion(t *testing
 		r.wantError(r.read("id"), blockd.ErrNotFound)
 	})
 }
+
+func TestADeleteMakesRoomForItsTombstone(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{ExtraDirs: []string{t.TempDir()}}, segmentsOf(64<<10))
+		for i := range 40 {
+			r.put(fmt.Sprint(i), 100_000, straightToDisk, blockd.WithTTL(time.Minute))
+		}
+		r.must(r.Close())
+		r.must(os.RemoveAll(r.options.ExtraDirs[0]))
+		time.Sleep(time.Hour)
+
+		r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+			if call.Op == faultfs.Remove { // The background is slow to make room.
+				time.Sleep(100 * time.Millisecond)
+			}
+			return do()
+		})
+		r.options.Disk = 1 << 20
+		r.open()
+		_, err := r.DeletePrefix(t.Context(), "1")
+		r.must(err)
+		r.sync()
+	})
+}

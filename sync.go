@@ -119,7 +119,7 @@ func (s *Store) save(ctx context.Context) error {
 	// Whatever fails, the rest is still worth syncing.
 	valuesErr := s.heap.Sync(ctx)
 	saveErr := s.spiller.saveAll(ctx)
-	deletesErr := s.absentees.recordDeletes(ctx)
+	deletesErr := s.absentees.recordOrReclaim(ctx)
 	syncErr := s.disk.Sync(ctx)
 	if err := errors.Join(valuesErr, saveErr, deletesErr); err != nil {
 		return err

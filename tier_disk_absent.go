@@ -104,6 +104,21 @@ func (a *absentees) recordDeletes(ctx context.Context) error {
 	return err
 }
 
+// recordOrReclaim is recordDeletes for a caller who holds no lock, and so can have the disk
+// make room for the tombstones.
+func (a *absentees) recordOrReclaim(ctx context.Context) error {
+	err := a.recordDeletes(ctx)
+	if !errors.Is(err, ErrDiskFull) || !a.disk.Absent() {
+		return err
+	}
+	space, roomErr := a.disk.Reserve(ctx, 0, 0)
+	if roomErr != nil {
+		return errors.Join(err, ctx.Err())
+	}
+	a.disk.Release(space)
+	return a.recordDeletes(ctx)
+}
+
 // record writes the marks of some deletes and, if a directory is absent, their tombstones.
 func (a *absentees) record(ctx context.Context, deletes []tombstone) error {
 	if !a.disk.Absent() {
