@@ -85,6 +85,9 @@ func (l *lane) begin(ctx context.Context) (beat int64, hung chan struct{}, err e
 	if isClosed(l.hung) {
 		return 0, nil, ErrHung
 	}
+	if l.left > 0 && ctx.Err() != nil { // A caller with many calls to make gets the grace only once.
+		return 0, nil, ctx.Err()
+	}
 	if n := len(l.running); n == 0 || l.running[n-1].beat != l.beat {
 		l.running = append(l.running, cohort{beat: l.beat})
 	}

@@ -144,3 +144,19 @@ func TestAReadIsGivenUpOnSoonerOnceWritesHang(t *testing.T) {
 		blocktest.WantError(t, err, watched.ErrHung)
 	})
 }
+
+func TestACallerWhoseContextHasEndedLeavesNoFurtherCallBehind(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStuckFile(t, faultfs.Size)
+		s.fs.SetHook(func(faultfs.Call, func() error) error { return <-s.result })
+		defer close(s.result)
+		ctx, start := soon(t), time.Now()
+		for range 10 {
+			_, err := s.dir.Size(ctx, "file")
+			blocktest.WantError(t, err, context.DeadlineExceeded)
+		}
+		if took := time.Since(start); took > 2*time.Second {
+			t.Errorf("the calls took %v", took)
+		}
+	})
+}
