@@ -48,13 +48,28 @@ func (e *Env) Measure(f func() (Work, error)) (Sample, error) {
 	}, nil
 }
 
+// Profile is [Env.Measure] that always profiles f, and also returns the profile's path.
+func (e *Env) Profile(f func() (Work, error)) (_ Sample, path string, err error) {
+	if e.Profiles == "" {
+		if e.Profiles, err = e.TempDir(); err != nil {
+			return nil, "", err
+		}
+	}
+	sample, err := e.Measure(f)
+	return sample, e.profilePath(""), err
+}
+
 func perGiB(cpu time.Duration, w Work) float64 { return cpu.Seconds() * (1 << 30) / float64(w.Bytes) }
 
 func (e *Env) createProfile(suffix string) (*os.File, error) {
 	if err := os.MkdirAll(e.Profiles, 0o755); err != nil {
 		return nil, err
 	}
-	return os.Create(filepath.Join(e.Profiles, strings.ReplaceAll(e.name, "/", "-")+suffix+".pprof"))
+	return os.Create(e.profilePath(suffix))
+}
+
+func (e *Env) profilePath(suffix string) string {
+	return filepath.Join(e.Profiles, strings.ReplaceAll(e.name, "/", "-")+suffix+".pprof")
 }
 
 // CPUTime returns the user and system time of this process and of the children
