@@ -42,6 +42,20 @@ func BenchmarkLoad(b *testing.B) {
 	}
 }
 
+// BenchmarkFirstScan has the longest backlogs to search.
+func BenchmarkFirstScan(b *testing.B) {
+	ids := newSeries(1e6, true)
+	for b.Loop() {
+		b.StopTimer()
+		ix := open(b)
+		for i := range ids.len() {
+			put(b, ix, ids.id(i), Block{})
+		}
+		b.StartTimer()
+		ix.Scan(nil, "", "", 100)
+	}
+}
+
 func BenchmarkRead(b *testing.B) {
 	for _, n := range []int{1e4, 1e6, 1e7} {
 		b.Run(fmt.Sprint("n=", n), func(b *testing.B) {
@@ -49,6 +63,7 @@ func BenchmarkRead(b *testing.B) {
 			for i, c := range newCopies(b, n) {
 				put(b, ix, ids.id(i), Block{Copy: c})
 			}
+			orderAll(ix)
 			b.Run("op=pin", func(b *testing.B) {
 				b.RunParallel(func(pb *testing.PB) {
 					for pb.Next() {

@@ -36,6 +36,7 @@ type Copy struct {
 	// state has the owner's ref in its upper half and the pins in its lower.
 	// The owner changes under its shard's lock.
 	state atomic.Uint64
+	shard atomic.Uint32 // the owner's, stored before the owner is
 }
 
 // Pin adds a pin. The caller must already hold one, or the [Writer] of the id
@@ -63,7 +64,10 @@ func (c *Copy) Pinned() bool {
 
 func (c *Copy) owner() ref { return ref(c.state.Load() >> 32) }
 
-func (c *Copy) attach(r ref) { c.state.Add(uint64(r)<<32 + 1) }
+func (c *Copy) attach(shard uint8, r ref) {
+	c.shard.Store(uint32(shard))
+	c.state.Add(uint64(r)<<32 + 1)
+}
 
 // follow changes the owner of a copy whose entry has moved.
 func (c *Copy) follow(from, to ref) { c.state.Add(uint64(to-from) << 32) }

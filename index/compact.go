@@ -60,7 +60,11 @@ func (ix *Index) moveEntry(h hash, old ref) {
 	}
 	g := &s.table.groups[group]
 	g.refs[g.slotOf(h, old)] = r
-	ix.tree.replace(old, r)
+	if refs := s.backlog.refs(); e.is(unordered) {
+		refs[slices.Index(refs, old)] = r
+	} else {
+		ix.tree.replace(old, r)
+	}
 	if c := e.copy(); c != nil {
 		c.follow(old, r)
 	}

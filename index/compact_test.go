@@ -171,6 +171,7 @@ func visit(t *testing.T, ix *Index, id string, c *Copy) error {
 
 func TestEntriesMoveUnderReadersWritersAndPins(t *testing.T) {
 	rng, ix, copies := seeded(t), open(t), newCopies(t, 300)
+	ix.pace = shortPace
 	n := 4000
 	if invariants.Enabled {
 		n = 1500

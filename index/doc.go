@@ -7,11 +7,16 @@
 // # Structure
 //
 // Every id has one entry: 36 bytes followed by the id, in a pool where it is
-// named by a 32-bit ref. Two structures hold refs:
+// named by a 32-bit ref. Three structures hold refs:
 //
-//	table  finds an id. Ids are hashed over 256 shards, each a table and a lock.
-//	tree   orders the ids. It changes only when one appears or disappears,
-//	       and [Index.Load] builds it in one go.
+//	table    finds an id. Ids are hashed over 256 shards, each with a table and a lock.
+//	backlog  has a shard's new ids, about a thousand at most, in no order.
+//	tree     orders all other ids. [Index.Load] builds it in one go.
+//
+// Order is of use only to a scan, so a new id waits in its backlog, and one that is
+// deleted from there never enters the tree. Ids move to the tree in batches: when a
+// backlog is full, and a few thousand at each [Index.Scan], which searches the rest
+// where they are. So no call pays for more than a bounded part of the work.
 //
 // # Size
 //
@@ -46,7 +51,8 @@
 // # Locks
 //
 // The tree, each shard and the pool have a lock, and package internal/lockorder
-// states their order. A shard's lock guards its table and the first 36 bytes of
-// its entries; ids never change, and are read under any lock that keeps their
-// entry from being freed. A move holds both the tree's lock and the shard's.
+// states their order. A shard's lock guards its table, its backlog and the first
+// 36 bytes of its entries; ids never change, and are read under any lock that keeps
+// their entry from being freed. A move, to another slot or into the tree, holds
+// both the tree's lock and the shard's.
 package index

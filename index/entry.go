@@ -26,9 +26,10 @@ const (
 
 // An entry's state. An entry that is neither present nor locked is freed.
 const (
-	present  = 1 << iota // names a block, and is in the tree
-	inMemory             // has a copy
-	locked               // has a Writer
+	present   = 1 << iota // names a block
+	inMemory              // has a copy
+	locked                // has a Writer
+	unordered             // is present, and in its shard's backlog instead of the tree
 )
 
 const mask48 = 1<<48 - 1
@@ -72,7 +73,7 @@ func (e entry) read(b *Block) {
 
 // write stores a block in a locked entry, and makes it present.
 func (e entry) write(b *Block) {
-	state, slot := uint8(locked|present), b.History
+	state, slot := e[atState]&unordered|locked|present, b.History
 	if b.Copy != nil {
 		state, slot = state|inMemory, uint64(addressOf(b.Copy))
 	}

@@ -20,7 +20,7 @@ var ErrClosed = errors.New("index is closed")
 const (
 	numShards = 256
 
-	// scanBatch bounds how long a scan keeps ids from appearing or disappearing.
+	// scanBatch bounds how long a scan keeps the tree from changing.
 	scanBatch = 256
 )
 
@@ -32,6 +32,8 @@ type Index struct {
 	mem    memory
 	tree   tree
 
+	pace     pace
+	backlogs shardSet // the shards that have one
 	schedule schedule
 
 	closing sync.Once
@@ -44,12 +46,14 @@ type Index struct {
 type shard struct {
 	mu     lockorder.Mutex
 	closed bool
+	number uint8
 	table  table
 
 	writers int
 	queues  map[ref]*list.List // of the waiters for each locked entry that has any
 	stayers []ref              // locked entries that are to move once they are unlocked
-	_       [32]byte
+	backlog backlog
+	_       [8]byte
 }
 
 // New returns an empty index.
@@ -58,11 +62,12 @@ func New() (*Index, error) {
 	if err != nil {
 		return nil, fmt.Errorf("index: %w", err)
 	}
-	ix := &Index{seed: maphash.MakeSeed()}
+	ix := &Index{seed: maphash.MakeSeed(), pace: usualPace}
 	ix.mem.Arena, ix.pool.mem, ix.tree.pool = a, &ix.mem, &ix.pool
 	ix.pool.unit, ix.pool.leaving = kernelpage.Size, map[ref]kind{}
 	ix.tree.mu.SetRank(lockorder.IndexTree)
 	for i := range ix.shards {
+		ix.shards[i].number = uint8(i)
 		ix.shards[i].mu.SetRank(lockorder.IndexShard)
 	}
 	ix.pool.mu.SetRank(lockorder.IndexPool)
@@ -131,6 +136,21 @@ func (ix *Index) lookup(s *shard, h hash, id string) entry {
 // and one that comes or goes meanwhile may or may not be. As with [Index.Get],
 // nothing is pinned.
 func (ix *Index) Scan(dst []Item, prefix, after string, limit int) []Item {
+	if limit <= 0 {
+		return dst
+	}
+	ix.orderBacklogs()
+	// Ids move from the backlogs to the tree, so in this order none is missed.
+	start, waiting := len(dst), ix.scanBacklogs(prefix, after, limit)
+	dst = ix.scanTree(dst, prefix, after, limit)
+	if len(waiting) == 0 {
+		return dst
+	}
+	return append(dst[:start], firstItems(append(waiting, dst[start:]...), limit)...)
+}
+
+// scanTree is [Index.Scan] for the ids that are in the tree.
+func (ix *Index) scanTree(dst []Item, prefix, after string, limit int) []Item {
 	for limit > 0 {
 		start, want := len(dst), min(limit, scanBatch)
 		ix.tree.ascend(max(prefix, after), func(r ref) bool {
@@ -167,7 +187,20 @@ func (ix *Index) read(s *shard, r ref) (b Block, ok bool) {
 }
 
 // Len returns the number of blocks.
-func (ix *Index) Len() int { return ix.tree.len() }
+func (ix *Index) Len() int {
+	ix.tree.mu.RLock()
+	defer ix.tree.mu.RUnlock()
+	if ix.tree.closed {
+		return 0
+	}
+	count := ix.tree.count
+	for s := range ix.backlogged {
+		s.mu.Lock()
+		count += s.backlog.count
+		s.mu.Unlock()
+	}
+	return count
+}
 
 // Footprint returns the bytes of off-heap memory that the index keeps resident.
 func (ix *Index) Footprint() int64 { return ix.mem.Stats().Resident }
@@ -203,6 +236,7 @@ func (ix *Index) letGo() error {
 	ix.pool.release()
 	for i := range ix.shards {
 		ix.shards[i].table.free(&ix.mem)
+		ix.mem.free(ix.shards[i].backlog.span)
 	}
 	return ix.mem.Close()
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"go.uber.org/goleak"
 
@@ -37,7 +38,7 @@ func newCopies(t testing.TB, n int) []*Copy {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const size = 24
+	const size = int(unsafe.Sizeof(Copy{}))
 	span, err := a.Alloc(n * size)
 	if err != nil {
 		t.Fatal(err)
@@ -149,8 +150,19 @@ func checkScans(t *testing.T, rng *rand.Rand, ix *Index, model map[string]Block)
 	}
 }
 
+// shortPace spreads a test's ids over the backlogs and the tree, during scans too.
+var shortPace = pace{backlog: 8, scan: 20}
+
+// orderAll leaves no backlog.
+func orderAll(ix *Index) {
+	for range ix.Len()/ix.pace.scan + 1 {
+		ix.orderBacklogs()
+	}
+}
+
 func TestRandomCallsMatchModel(t *testing.T) {
 	rng, ix, model := seeded(t), open(t), map[string]Block{}
+	ix.pace = shortPace
 	ids := make([]string, 25000)
 	for i := range ids {
 		ids[i] = randomID(rng)
@@ -199,6 +211,7 @@ func TestLoadOrdersAsInsertsWould(t *testing.T) {
 	rng := seeded(t)
 	for _, n := range []int{0, 1, nodeFill, nodeFill + 1, 3 * nodeFill * nodeFill} {
 		ix, model := open(t), map[string]Block{}
+		ix.pace = shortPace
 		change := func() {
 			if id := randomID(rng); rng.IntN(10) == 0 {
 				remove(t, ix, id)

@@ -84,7 +84,7 @@ func (ix *Index) findOrAdd(s *shard, h hash, id string) (ref, error) {
 		return r, nil
 	}
 	if t.full() {
-		if err := t.resize(ix, t.count+t.count/3); err != nil {
+		if err := t.resize(ix, t.grown()); err != nil {
 			return noRef, err
 		}
 	}
@@ -99,30 +99,19 @@ func (ix *Index) findOrAdd(s *shard, h hash, id string) (ref, error) {
 // enterOwner is enter for the id that c is attached to, if there is one.
 func (ix *Index) enterOwner(c *Copy) (Writer, bool, error) {
 	for {
-		// The id leads to the shard, so it has to be read without the shard's lock.
-		// The pool's will do: an entry is freed under it, and only after its copy
-		// has left it.
-		var h hash
-		ix.pool.mu.Lock()
-		r := c.owner()
-		if r != noRef && !ix.pool.released() {
-			h = ix.hash(ix.pool.id(r))
-		}
-		ix.pool.mu.Unlock()
-
-		// By now the entry may have moved, or c may have been detached, or even
-		// attached to a new entry that has the same ref and belongs to another shard.
-		s := ix.shard(h)
+		s := &ix.shards[c.shard.Load()]
 		s.mu.Lock()
-		closed := s.closed
-		if !closed && r != noRef && s.table.groupOf(h, r) >= 0 && c.owner() == r {
+		// By now c may have been attached to an id of another shard. If it has
+		// not, its owner stays as it is while the lock is held.
+		r, closed := c.owner(), s.closed
+		if !closed && r != noRef && c.shard.Load() == uint32(s.number) {
 			return Writer{ix, s, r}, true, nil
 		}
 		s.mu.Unlock()
 		if closed {
 			return Writer{}, false, ErrClosed
 		}
-		if c.owner() == noRef {
+		if r == noRef {
 			return Writer{}, false, nil
 		}
 	}

@@ -39,6 +39,9 @@ func TestFootprint(t *testing.T) {
 				for i := range n {
 					put(t, ix, numbered(i, length, scattered), Block{})
 					if i >= n/2 && i%1000 == 0 {
+						if i >= n*2/3 {
+							orderAll(ix)
+						}
 						worst = max(worst, float64(ix.mem.Stats().Allocated-int64(shelfBytes))/float64(i)-float64(length))
 					}
 				}
@@ -72,6 +75,7 @@ func TestFootprint(t *testing.T) {
 
 func TestRunningOutOfMemoryLosesNothing(t *testing.T) {
 	ix := open(t)
+	ix.pace = shortPace
 	var stored, refusedLocks, refusedSets int
 	for i := range 60_000 {
 		if i%500 == 0 {

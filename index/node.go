@@ -48,31 +48,53 @@ func commonPrefix(a, b string) uint32 {
 	return uint32(n)
 }
 
+// A tie is the keys of a node, from lo up to hi, whose hints do not say whether they
+// come before an id or after it.
+type tie struct{ lo, hi int }
+
+// maxPrefetch is the longest tie that is worth loading whole.
+const maxPrefetch = 16
+
 // rank returns how many of the node's ids are less than or equal to id.
 func (n *node) rank(p *pool, id string) int {
+	t := n.tie(p, id)
+	if t.hi-t.lo > 2 && t.hi-t.lo <= maxPrefetch {
+		prefetch(p, n.keys[t.lo:t.hi])
+	}
+	return n.settle(p, id, t)
+}
+
+// tie is the first half of rank, which follows only the least key.
+func (n *node) tie(p *pool, id string) tie {
 	count := int(n.count)
 	if count == 0 {
-		return 0
+		return tie{}
 	}
 	if prefix := p.id(n.keys[0])[:n.shared]; !strings.HasPrefix(id, prefix) {
 		if id < prefix {
-			return 0
+			return tie{}
 		}
-		return count
+		return tie{count, count}
 	}
-	h := uint32(hint(id, n.shared))
-	lo, hi := n.hintsBelow(h), n.hintsBelow(h+1)
-	if hi-lo > 2 && hi-lo <= 16 {
-		prefetch(p, n.keys[lo:hi])
+	h := hint(id, n.shared)
+	lo := n.hintsBelow(uint32(h))
+	hi := lo
+	for hi < count && n.hints[hi] == h {
+		hi++
 	}
-	for lo < hi {
-		if mid := (lo + hi) / 2; p.id(n.keys[mid]) <= id {
-			lo = mid + 1
+	return tie{lo, hi}
+}
+
+// settle is the second half of rank.
+func (n *node) settle(p *pool, id string, t tie) int {
+	for t.lo < t.hi {
+		if mid := (t.lo + t.hi) / 2; p.id(n.keys[mid]) <= id {
+			t.lo = mid + 1
 		} else {
-			hi = mid
+			t.hi = mid
 		}
 	}
-	return lo
+	return t.lo
 }
 
 // hintsBelow counts the hints less than h, by a search without branches.

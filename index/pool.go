@@ -119,6 +119,18 @@ func prefetch[R ref | pair](p *pool, refs []R) (sum byte) {
 	return sum
 }
 
+// prefetchNodes is prefetch for the hints and keys of nodes.
+//
+//go:noinline
+func prefetchNodes(p *pool, nodes []ref) (sum byte) {
+	for _, r := range nodes {
+		addr, _ := p.locate(r)
+		b := pointerTo[[leafBytes]byte](addr)
+		sum += b[0] + b[64] + b[128] + b[192] + b[256] + b[320] + b[384] + b[448]
+	}
+	return sum
+}
+
 func (p *pool) slab(n uint32) *slab { return &p.shelves[n/shelfSlabs].slabs[n%shelfSlabs] }
 
 // newEntry returns an entry for an id, in no state. It is written under the lock,
@@ -300,6 +312,3 @@ func (p *pool) release() {
 		p.mem.Free(span)
 	}
 }
-
-// released reports whether refs are no longer to be followed. It needs p.mu.
-func (p *pool) released() bool { return p.shelves[0] == nil }

@@ -13,6 +13,9 @@ const (
 	// A table grows by a third when its groups average maxLoad refs, which
 	// keeps it under 10 bytes for each.
 	maxLoad = 10
+
+	// A table with fewer refs doubles instead, which halves the work of growing.
+	smallTable = 512
 )
 
 // A hash is an id's. Its lowest byte picks the shard, the next makes the tag,
@@ -109,6 +112,14 @@ func (t *table) groupOf(h hash, r ref) int {
 }
 
 func (t *table) full() bool { return t.count >= len(t.groups)*maxLoad }
+
+// grown returns the room that a full table is to have next.
+func (t *table) grown() int {
+	if t.count < smallTable {
+		return 2 * t.count
+	}
+	return t.count + t.count/3
+}
 
 // sparse reports whether removals have left the table with 10 bytes for each ref.
 func (t *table) sparse() bool { return len(t.groups) > 4 && 10*t.count < len(t.groups)*groupBytes }

@@ -6,9 +6,9 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
-// A tree is a B+tree of the present entries, in the order of their ids. Its
-// keys are refs, so it holds no id of its own. Nodes are addressed by ref and
-// level, where leaves are level 0.
+// A tree is a B+tree of the present entries that are in no backlog, in the order of
+// their ids. Its keys are refs, so it holds no id of its own. Nodes are addressed
+// by ref and level, where leaves are level 0.
 type tree struct {
 	pool    *pool
 	loading bool // it stays empty until the end of Index.Load
@@ -46,13 +46,82 @@ func (t *tree) newNode(level int) (ref, cursor, error) {
 // childFor returns which of a branch's children holds id, or would.
 func (t *tree) childFor(c cursor, id string) int { return max(c.rank(t.pool, id)-1, 0) }
 
+// insertAll adds up to [orderBatch] entries that are not in the tree. It moves those
+// that it has no memory for to the front of keys, and returns their number. It needs t.mu.
+func (t *tree) insertAll(keys []ref) (failed int) {
+	rest := keys
+	if t.root != noRef {
+		rest = t.insertIntoLeaves(keys)
+	}
+	for i, key := range rest {
+		if t.insert(key) != nil {
+			keys[i], keys[failed] = keys[failed], key
+			failed++
+		}
+	}
+	return failed
+}
+
+// insertIntoLeaves adds the entries that change nothing but a leaf. It moves the others
+// to the front of keys, and returns them.
+//
+// A lone descent waits for one cache miss after another. Here all the keys take each
+// step together, so that their misses overlap.
+func (t *tree) insertIntoLeaves(keys []ref) (rest []ref) {
+	var nodes [orderBatch]ref
+	var ties [orderBatch]tie
+	at := nodes[:len(keys)]
+	for i := range at {
+		at[i] = t.root
+	}
+	prefetch(t.pool, keys)
+	for level := t.level; ; level-- {
+		t.findTies(level, at, keys, ties[:])
+		if level == 0 {
+			break
+		}
+		for i, key := range keys {
+			c := t.at(at[i], level)
+			at[i] = c.children[max(c.settle(t.pool, t.pool.id(key), ties[i])-1, 0)]
+		}
+	}
+	rest = keys[:0]
+	for i, key := range keys {
+		leaf := t.at(at[i], 0)
+		place := leaf.rank(t.pool, t.pool.id(key)) // The keys before it may have changed the leaf.
+		if place == 0 || leaf.count == fanout {
+			keys[i] = keys[len(rest)]
+			rest = append(rest, key)
+			continue
+		}
+		leaf.insertAt(t.pool, place, key, noRef)
+		t.count++
+	}
+	return rest
+}
+
+// findTies searches the hints of each key's node, and loads the ids that they tie with.
+func (t *tree) findTies(level int, nodes, keys []ref, ties []tie) {
+	var room [4 * orderBatch]ref
+	wanted := room[:0]
+	prefetchNodes(t.pool, nodes)
+	for _, r := range nodes {
+		wanted = append(wanted, t.at(r, level).keys[0])
+	}
+	prefetch(t.pool, wanted)
+	wanted = wanted[:0]
+	for i, key := range keys {
+		c := t.at(nodes[i], level)
+		ties[i] = c.tie(t.pool, t.pool.id(key))
+		if tied := c.keys[ties[i].lo:ties[i].hi]; len(tied) <= min(maxPrefetch, cap(wanted)-len(wanted)) {
+			wanted = append(wanted, tied...)
+		}
+	}
+	prefetch(t.pool, wanted)
+}
+
 // insert adds an entry that is not in the tree. On failure the set is unchanged.
 func (t *tree) insert(key ref) error {
-	if t.loading {
-		return nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if err := t.makeRoom(); err != nil {
 		return err
 	}
@@ -206,15 +275,6 @@ func (t *tree) ascendBelow(c cursor, level int, from string, yield func(ref) boo
 		}
 	}
 	return true
-}
-
-func (t *tree) len() int {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	if t.closed {
-		return 0
-	}
-	return t.count
 }
 
 // close returns once no scan is in the tree and none can enter.

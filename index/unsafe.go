@@ -16,13 +16,14 @@ func bytesAt(addr uintptr, n int) []byte { return unsafe.Slice(pointerTo[byte](a
 // stringOf views b without copying it. The result must not reach a caller.
 func stringOf(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
-func sliceIn[T group | pair | int64](b []byte) []T {
+func sliceIn[T group | pair | ref | int64](b []byte) []T {
 	var element T
 	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/int(unsafe.Sizeof(element)))
 }
 
 const (
 	groupBytes  = int(unsafe.Sizeof(group{}))
+	refBytes    = int(unsafe.Sizeof(noRef))
 	pairBytes   = int(unsafe.Sizeof(pair(0)))
 	timeBytes   = int(unsafe.Sizeof(int64(0)))
 	leafBytes   = int(unsafe.Sizeof(node{}))

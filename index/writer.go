@@ -36,13 +36,15 @@ func (w Writer) Set(b Block) error {
 	if b.Copy != nil && b.Copy.owner() != noRef && b.Copy.owner() != w.ref {
 		panic("index: Set of a copy that is attached to another id")
 	}
-	// Only the Writer changes the state, so it may read it without the lock.
+	var backlog int
+	w.shard.mu.Lock()
 	if !e.is(present) {
-		if err := w.ix.tree.insert(w.ref); err != nil {
+		if err := w.ix.postpone(w.shard, w.ref); err != nil {
+			w.shard.mu.Unlock()
 			return err
 		}
+		backlog = w.shard.backlog.count
 	}
-	w.shard.mu.Lock()
 	w.replaceCopy(e.copy(), b.Copy)
 	old := e.expiry()
 	e.write(&b)
@@ -50,6 +52,7 @@ func (w Writer) Set(b Block) error {
 		w.expiryChanged(old)
 	}
 	w.shard.mu.Unlock()
+	w.ix.limitBacklog(w.shard, backlog)
 	return nil
 }
 
@@ -57,10 +60,15 @@ func (w Writer) Set(b Block) error {
 // one, passes to the caller, who must unpin it.
 func (w Writer) Delete() {
 	e := w.entry()
+	w.shard.mu.Lock()
 	if !e.is(present) {
+		w.shard.mu.Unlock()
 		return
 	}
-	w.shard.mu.Lock()
+	inTree := !e.is(unordered)
+	if !inTree {
+		w.ix.forget(w.shard, w.ref)
+	}
 	w.replaceCopy(e.copy(), nil)
 	old := e.expiry()
 	e[atState] = locked
@@ -68,7 +76,9 @@ func (w Writer) Delete() {
 		w.expiryChanged(old)
 	}
 	w.shard.mu.Unlock()
-	w.ix.tree.remove(w.ref)
+	if inTree {
+		w.ix.tree.remove(w.ref)
+	}
 }
 
 func (w Writer) replaceCopy(old, next *Copy) {
@@ -79,7 +89,7 @@ func (w Writer) replaceCopy(old, next *Copy) {
 		old.detach()
 	}
 	if next != nil {
-		next.attach(w.ref)
+		next.attach(w.shard.number, w.ref)
 	}
 }
 
