@@ -43,6 +43,7 @@ type Arena struct {
 
 	mu      lockorder.Mutex
 	regions []*region
+	spares  []sparePage
 	limit   int64 // math.MaxInt64 for none
 	stats   Stats
 	closed  bool
@@ -133,10 +134,25 @@ func (a *Arena) Free(s Span) {
 	if s.len == 0 {
 		return
 	}
-	size := int(Footprint(s.len))
-
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.free(s)
+}
+
+// FreeAll is [Arena.Free] for many spans, at less cost for each. Other calls wait
+// until it is done.
+func (a *Arena) FreeAll(spans []Span) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, s := range spans {
+		if s.len > 0 {
+			a.free(s)
+		}
+	}
+}
+
+func (a *Arena) free(s Span) {
+	size := int(Footprint(s.len))
 	r := a.regionOf(s)
 	off := int(s.addr - r.base)
 	if invariants.Enabled {
@@ -220,6 +236,6 @@ func (a *Arena) unmap() error {
 	for _, r := range a.regions {
 		err = errors.Join(err, r.unmap())
 	}
-	a.regions, a.stats = nil, Stats{}
+	a.regions, a.spares, a.stats = nil, nil, Stats{}
 	return err
 }

@@ -21,6 +21,9 @@
 // can touch the new ones. So holes never make a request fail: the kernel's page
 // tables do the compacting, and no byte is moved.
 //
+// Up to 4 MiB of single warm pages are kept on a stack, which serves requests for
+// one page. They rejoin their runs before any page is made cold or a cold one is taken.
+//
 // # Sizes
 //
 // Requests of up to eight pages are rounded to one of eight classes for each

@@ -24,7 +24,7 @@ func TestKernelPagesAreCountedWhole(t *testing.T) {
 			if step%20 != 0 {
 				return
 			}
-			var inUse, resident int64
+			inUse, resident := -int64(len(a.spares))*pageSize, int64(0) // Only their regions take spares for used.
 			for _, r := range a.regions {
 				for page := 0; page < len(r.mem)/pageSize; page += a.grain {
 					if !r.free.hasAll(page, page+a.grain) {

@@ -18,6 +18,10 @@ func (a *Arena) takePages(n int) (*region, int, error) {
 	if !a.fits(n - 2*(a.grain-1)) {
 		return nil, 0, ErrFull
 	}
+	if n == 1 && len(a.spares) > 0 {
+		r, page := a.takeSpare()
+		return r, page, nil
+	}
 	r, page, err := a.findPages(n)
 	if err != nil {
 		return nil, 0, err
@@ -30,6 +34,9 @@ func (a *Arena) takePages(n int) (*region, int, error) {
 	a.stats.Resident += int64(r.use(page, n)) << pageShift
 	// Nobody has touched the run yet, so the excess is only on paper.
 	a.shrinkTo(a.limit)
+	if n == 1 {
+		a.gatherSpares(r, page+1)
+	}
 	return r, page, nil
 }
 
@@ -42,6 +49,10 @@ func (a *Arena) findPages(n int) (*region, int, error) {
 		if page, ok := r.warm.findAligned(n, align); ok {
 			return r, page, nil
 		}
+	}
+	if len(a.spares) > 0 {
+		a.returnSpares()
+		return a.findPages(n)
 	}
 	var reserved int64
 	for _, r := range a.regions {
@@ -56,6 +67,9 @@ func (a *Arena) findPages(n int) (*region, int, error) {
 }
 
 func (a *Arena) putPages(r *region, page, n int) {
+	if n == 1 && a.keepSpare(r, page) {
+		return
+	}
 	a.stats.InUse -= int64(r.vacate(page, n)) << pageShift
 	a.shrinkTo(a.limit)
 }
@@ -84,6 +98,7 @@ func (a *Arena) shrinkTo(target int64) {
 		return
 	}
 	target = max(target, 0)
+	a.returnSpares()
 	for _, r := range slices.Backward(a.regions) {
 		for a.stats.Resident > target && r.idle.longest() > 0 {
 			excess := pagesFor(int(a.stats.Resident - target))
