@@ -25,9 +25,11 @@
 //  3. If it is over 8 times as long, the candidate loses.
 //  4. Otherwise ristretto says which was used more.
 //
-// Ristretto is only asked for its opinion. An event that it drops can make a
-// choice worse, but cannot lose a block or miscount a byte. The window's share
-// moves toward whichever side only just lost blocks that were wanted again.
+// Ristretto is only asked for its opinion, and the policy is not locked while it
+// answers. An event that it drops can make a choice worse, but cannot lose a block
+// or miscount a byte.
+//
+// The window's share moves toward whichever side only just lost blocks that were wanted again.
 //
 // A block found pinned is parked outside the queues, and tried again later.
 //

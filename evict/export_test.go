@@ -9,7 +9,7 @@ func (p *Policy) Queued() int64 { return p.queued.Load() }
 func (p *Policy) Judging() bool { return p.judge.cache != nil }
 
 // StartJudge starts ristretto as the first contest would.
-func (p *Policy) StartJudge() { p.judge.prefers(1, 2, p.queues.count) }
+func (p *Policy) StartJudge() { p.judge.prepare(p.queues.count) }
 
 // Check walks the queues and compares them with their totals.
 func (p *Policy) Check() error {

@@ -7,7 +7,7 @@ import (
 
 func TestJudgePrefersTheBlockUsedMore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const often, seldom, never, unused, blocks = 1, 2, 3, 4, 10_000
+		const often, seldom, never, unused = 1, 2, 3, 4
 		var j judge
 		defer j.retire()
 		j.start(maxCounters, 1) // race builds drop batches that are not yet full
@@ -19,8 +19,8 @@ func TestJudgePrefersTheBlockUsedMore(t *testing.T) {
 			candidate, incumbent uint64
 			want                 bool
 		}{{often, seldom, true}, {seldom, often, false}, {never, unused, false}, {often, often, false}} {
-			if got := j.prefers(c.candidate, c.incumbent, blocks); got != c.want {
-				t.Errorf("prefers(%d, %d) = %t", c.candidate, c.incumbent, got)
+			if got := j.prefers(c.candidate, c.incumbent); got != c.want {
+				t.Errorf("prefers(%d, %d) = %t")
 			}
 		}
 	})

@@ -61,12 +61,13 @@ func (p *Policy) name(n *Node) Victim {
 	return Victim{n, newHistory(n.usage().time(), side, p.split.spill(side, n.size, p.budget.Load()))}
 }
 
-// unpark makes the block that was parked first the next incumbent.
+// unpark makes the block that was parked first, if any is left, the next incumbent.
 func (p *Policy) unpark() {
 	q := &p.queues
-	n := q.of[parked].oldest
-	q.remove(n)
-	q.insert(probation, n, nil, q.of[probation].oldest)
+	if n := q.of[parked].oldest; n != nil {
+		q.remove(n)
+		q.insert(probation, n, nil, q.of[probation].oldest)
+	}
 }
 
 // A sweep is one call of Victims.
@@ -75,8 +76,8 @@ type sweep struct {
 	// capacity is what will be left afterwards. Shares are parts of this and
 	// not of the budget, of which the caller may keep any amount free.
 	capacity int64
-	// reprieves bounds the blocks moved for their hits, as readers could
-	// otherwise keep a sweep going for ever.
+	// reprieves bounds the blocks moved for their hits and the contests held
+	// again, as other callers could otherwise keep a sweep going for ever.
 	reprieves int64
 }
 
@@ -104,7 +105,15 @@ func (s *sweep) next() *Node {
 			return candidate
 		}
 		incumbent := s.incumbent()
-		if incumbent == nil || !s.wins(candidate, incumbent) {
+		if incumbent == nil {
+			return candidate
+		}
+		won := s.wins(candidate, incumbent)
+		if q.of[window].oldest != candidate || q.of[probation].oldest != incumbent {
+			s.reprieves-- // One of them left while the judge was out.
+			continue
+		}
+		if !won {
 			return candidate
 		}
 		q.move(probation, candidate)
@@ -157,7 +166,7 @@ func (s *sweep) incumbent() *Node {
 // reprieve reports whether n has had hits, and tells the judge of them.
 func (s *sweep) reprieve(n *Node) bool {
 	hits := n.takeHits()
-	if hits == 0 || s.reprieves == 0 {
+	if hits == 0 || s.reprieves <= 0 {
 		return false
 	}
 	s.reprieves--
@@ -165,7 +174,8 @@ func (s *sweep) reprieve(n *Node) bool {
 	return true
 }
 
-// wins holds the contest of a candidate that has been in use before.
+// wins holds the contest of a candidate that has been in use before. It may let go
+// of the policy's lock for a while.
 func (s *sweep) wins(candidate, incumbent *Node) bool {
 	now := s.clock.now()
 	// Both are in bytes times time: the memory that one more hit would cost.
@@ -174,8 +184,11 @@ func (s *sweep) wins(candidate, incumbent *Node) bool {
 	switch {
 	case gap < idle:
 		return true
-	case gap > 8*idle:
+	case gap > 8*idle, s.reprieves <= 0, !s.judge.prepare(s.queues.count):
 		return false
 	}
-	return s.judge.prefers(candidate.key, incumbent.key, s.queues.count)
+	candidateKey, incumbentKey := candidate.key, incumbent.key
+	s.unlock()
+	defer s.mu.Lock()
+	return s.judge.prefers(candidateKey, incumbentKey)
 }
