@@ -14,6 +14,7 @@ import (
 	"context"
 	"hash/maphash"
 	"iter"
+	"maps"
 	"math"
 	"strings"
 	"sync"
@@ -81,6 +82,7 @@ type Pool struct {
 	mu      lockorder.Mutex
 	nodes   map[*evict.Node]*Value
 	unsaved map[*Value]struct{}
+	peak    int // the most that nodes has held since the maps were made
 	failing int // unsaved values whose last save failed
 	closed  bool
 }
@@ -296,6 +298,7 @@ func (p *Pool) insert(v, old *Value) {
 	p.size.Add(1)
 	p.table.Store(v.ID, v)
 	p.nodes[&v.node] = v
+	p.peak = max(p.peak, len(p.nodes))
 	if old == nil {
 		p.policy.Add(&v.node, p.key(v), v.Cost, 0)
 		return
@@ -313,12 +316,23 @@ func (p *Pool) remove(v *Value) int64 {
 	p.become(v, gone)
 	p.size.Add(-1)
 	delete(p.nodes, &v.node)
+	p.shrinkMaps()
 	p.policy.Remove(&v.node)
 	if v.pins > 0 {
 		return 0
 	}
 	p.account.ReleaseStorage(v.Cost)
 	return v.Cost
+}
+
+// shrinkMaps makes the maps anew once they are mostly empty. A map keeps the room of
+// its peak, and only the values that are left pay for any.
+func (p *Pool) shrinkMaps() {
+	const harmless = 1024
+	if p.peak > harmless && len(p.nodes) < p.peak/4 {
+		p.nodes, p.unsaved = maps.Collect(maps.All(p.nodes)), maps.Collect(maps.All(p.unsaved))
+		p.peak = len(p.nodes)
+	}
 }
 
 // become changes v's state, and keeps the counts of unsaved values right.
