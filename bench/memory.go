@@ -4,10 +4,13 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd/bench/harness"
 )
@@ -16,7 +19,7 @@ func init() {
 	var hits []harness.Case
 	for _, cores := range []int{1, 2} {
 		setup := func(env *harness.Env, size int) (contenders, error) { return memoryHits(env, size, cores), nil }
-		for _, c := range bySize(setup, goal{4 * kib, 0.9}, goal{64 * kib, 1}, goal{mib, 1}) {
+		for _, c := range bySize(setup, goal{4 * kib, 1}, goal{64 * kib, 1.1}, goal{mib, 1}) {
 			c.Name += fmt.Sprintf("-%dcore", cores)
 			hits = append(hits, c)
 		}
@@ -49,8 +52,8 @@ func init() {
 func memoryHits(env *harness.Env, size, cores int) (cs contenders) {
 	ids := blockIDs(budget(env) / size)
 	loop := harness.Loop{Workers: cores, Limit: env.Duration(200 * time.Millisecond), Size: size}
-	for _, kind := range cacheKinds {
-		cs = append(cs, harness.Contender{Name: kind.name, Run: func(env *harness.Env) (harness.Sample, error) {
+	for _, kind := range append(slices.Clone(cacheKinds), cacheKind{"bare", openBareMap}) {
+		cs = append(cs, harness.Contender{Name: kind.name, Reference: kind.name == "bare", Run: func(env *harness.Env) (harness.Sample, error) {
 			// fastcache splits its memory 512 ways, and no part may overflow.
 			c, err := kind.open(env, max(1024*mib, 8*budget(env)), size)
 			if err != nil {
@@ -66,6 +69,34 @@ func memoryHits(env *harness.Env, size, cores int) (cs contenders) {
 	}
 	return cs
 }
+
+// A bareMap is the machine's limit for hits: a map that is read without a lock, over
+// huge pages. It pins nothing and counts no use.
+type bareMap struct {
+	mu     sync.Mutex // for puts, which all come before the first read
+	unused []byte
+	blocks map[string][]byte
+}
+
+func openBareMap(env *harness.Env, memory, _ int) (cache, error) {
+	b, err := unix.Mmap(-1, 0, memory, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	if err != nil {
+		return nil, err
+	}
+	env.Cleanup(func() error { return unix.Munmap(b) })
+	_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // A kernel without them gives blockd none either.
+	return &bareMap{unused: b, blocks: map[string][]byte{}}, nil
+}
+
+func (m *bareMap) Put(id string, data []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	n := copy(m.unused, data)
+	m.blocks[id], m.unused = m.unused[:n], m.unused[n:]
+	return nil
+}
+
+func (m *bareMap) View(id string, _ []byte, f func([]byte) error) error { return f(m.blocks[id]) }
 
 var churnJob = harness.NewJob("churn", churn)
 
