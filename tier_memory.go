@@ -118,6 +118,7 @@ func (m *memoryTier) swap(id string, old, e entry) (freed int64) {
 // bytes freed. A resident that a reader still pins is freed by that reader.
 func (m *memoryTier) detach(leaving ...*resident) (freed int64) {
 	var cost int64
+	spans := make([]arena.Span, 0, 64) // freed together, for one hold of the arena's lock
 	for _, r := range leaving {
 		if r.unsaved() {
 			m.unsaved.remove(r)
@@ -125,9 +126,15 @@ func (m *memoryTier) detach(leaving ...*resident) (freed int64) {
 		m.disk.Release(r.space)
 		cost += r.cost()
 		if r.Unpin() {
-			freed += m.destroy(r)
+			freed += r.cost()
+			spans = append(spans, r.Data, r.self)
+		}
+		if len(spans) == cap(spans) {
+			m.destroy(spans...)
+			spans = spans[:0]
 		}
 	}
+	m.destroy(spans...)
 	m.attached.Add(-int64(len(leaving)))
 	m.cached.Add(-cost)
 	if freed > 0 {
@@ -138,17 +145,18 @@ func (m *memoryTier) detach(leaving ...*resident) (freed int64) {
 
 func (m *memoryTier) unpin(r *resident) {
 	if r.Unpin() {
-		m.account.ReleaseStorage(m.destroy(r))
+		cost := r.cost()
+		m.destroy(r.Data, r.self)
+		m.account.ReleaseStorage(cost)
 	}
 }
 
-// destroy frees a resident, and returns the bytes to release to the account.
-func (m *memoryTier) destroy(r *resident) int64 {
-	cost := r.cost()
-	m.arena.Free(r.Data)
-	m.arena.Free(r.self)
-	m.residents.Add(-1)
-	return cost
+// destroy frees residents, each given as its two spans. The account is the caller's to settle.
+func (m *memoryTier) destroy(spans ...arena.Span) {
+	if len(spans) > 0 {
+		m.arena.FreeAll(spans)
+		m.residents.Add(-int64(len(spans) / 2))
+	}
 }
 
 // freeBuffer undoes [allocator.newBuffer].
