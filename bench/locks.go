@@ -17,9 +17,10 @@ const (
 	cpuPerPut   = "cpu-ns/put"
 )
 
-// narrowLocks are those that puts to other ids or directories do not need. Any other
-// lock counts as store-wide, so one that is new or renamed can only raise the share.
-var narrowLocks = []string{"index.shard.mu", "mmapdisk.dir.appendTurn"}
+// narrowLocks are those that puts to other ids or directories do not need, and the turns
+// that several hold at once. Any other counts as store-wide, so one that is new or
+// renamed can only raise the share.
+var narrowLocks = []string{"index.shard.mu", "mmapdisk.dir.appendTurn", "blockd.spiller.slots"}
 
 func init() {
 	targets := []harness.Target{{Unit: lockedShare, As: harness.Absolute, Lower: true, Bound: 10}}
