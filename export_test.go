@@ -15,3 +15,6 @@ var RekeyWithEnv = rekey
 func (s *Store) ArenaStats() arena.Stats { return s.memory.arena.Stats() }
 
 func (s *Store) RemoveExpired(ctx context.Context) (int, error) { return s.table.removeExpired(ctx) }
+
+// LimitPrefetch sets how many bytes a call of Prefetch may read.
+func (s *Store) LimitPrefetch(bytes int64) { s.reader.maxPrefetch = bytes }

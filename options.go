@@ -93,12 +93,18 @@ func (o *Options) setDefaults() {
 	if o.Memory != 0 && o.HeapMemory != 0 {
 		return
 	}
-	available, _ := memlimit.FromSystem()
+	available := availableMemory()
+	o.Memory = cmp.Or(o.Memory, available/4)
+	o.HeapMemory = cmp.Or(o.HeapMemory, available/8)
+}
+
+// availableMemory returns the size of RAM, or the cgroup's limit if that is less.
+func availableMemory() int64 {
+	ram, _ := memlimit.FromSystem()
 	if limit, ok := cgroup.MemoryLimit(); ok {
-		available = min(available, uint64(limit))
+		return min(int64(ram), limit)
 	}
-	o.Memory = cmp.Or(o.Memory, int64(available/4))
-	o.HeapMemory = cmp.Or(o.HeapMemory, int64(available/8))
+	return int64(ram)
 }
 
 func (o *Options) dirs(first string) []string { return append([]string{first}, o.ExtraDirs...) }

@@ -16,7 +16,7 @@ import (
 // by a panic and View returns [ErrCorrupt]. A goroutine that fn hands the slice to
 // is not protected in this way.
 func (s *Store) View(ctx context.Context, id string, fn func([]byte) error, options ...ReadOption) error {
-	var p pin
+	p := pin{whole: true}
 	if err := s.reader.pin(ctx, id, &p, options); err != nil {
 		return backend.Failed("view", id, err)
 	}

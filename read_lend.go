@@ -27,6 +27,9 @@ func (src *source) Stored(ctx context.Context, run *lend.Run, off, n int64, veri
 	}
 	defer src.done()
 	err := src.pin.record.Stored(ctx, run, off, n, verify)
+	if err == nil {
+		src.fromDisk.Add(int64(run.Size))
+	}
 	return backend.Failed("read", src.id, src.dropIfDamaged(err))
 }
 

@@ -26,10 +26,12 @@ type reader struct {
 	disk         *mmapdisk.Disk
 	log          *slog.Logger
 	verifyAlways bool
+	maxPrefetch  int64       // bytes in one call
 	toReload     chan string // ids for the background
 
-	hits    hitCounts
-	reloads atomic.Int64
+	hits       hitCounts
+	reloads    atomic.Int64
+	passedOver streak // of the large blocks that were left in the page cache
 }
 
 // A pin keeps one version of a block: in mem, or if that is nil in an open record.
@@ -37,11 +39,20 @@ type pin struct {
 	entry  entry
 	mem    *resident
 	record mmapdisk.Record
+	// whole says that the reader wants all of the block, and at once.
+	whole bool
+	// reloadIfRead says that the block is worth bringing back if most of it gets read.
+	reloadIfRead bool
 }
 
 // open prepares the pin's record for reading.
-func (p *pin) open(ctx context.Context, verify bool) error {
-	if err := p.record.Open(ctx, verify); err != nil {
+func (p *pin) open(ctx context.Context, verify bool) (err error) {
+	if p.whole {
+		err = p.record.OpenWhole(ctx, verify)
+	} else {
+		err = p.record.Open(ctx, verify)
+	}
+	if err != nil {
 		return err
 	}
 	if p.record.Version() != p.entry.Version {

@@ -3,11 +3,18 @@ package blockd
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/index"
 )
 
 const (
+	// largeBlock is the size from which finding a block on disk costs nothing beside
+	// reading its bytes, which a mapping yields as fast as memory does.
+	largeBlock = 256 << 10
+	// hotStreak is how often in a row the policy has to name such a block, in the page
+	// cache, before it is copied all the same. Only one that outdoes the rest gets so far.
+	hotStreak = 3
 	// maxInlineReload is the size of the largest block that its reader brings back
 	// to memory. Larger ones are left to the background, as are those that
 	// would have to wait for memory.
@@ -16,23 +23,47 @@ const (
 	maxQueuedReloads = 64
 )
 
-// reload follows the policy's advice to bring a block back. If the block is in
-// memory on return, p pins it there. The only error is damage.
-func (r *reader) reload(ctx context.Context, id string, p *pin) error {
-	if !r.memory.worthCaching(p.entry.Size) {
-		return nil
+// A streak counts how often in a row one version has come up. Races make it miscount, harmlessly.
+type streak struct {
+	version atomic.Uint64
+	length  atomic.Int64
+}
+
+// add returns the streak's new length.
+func (s *streak) add(version uint64) int64 {
+	if s.version.Swap(version) != version {
+		s.length.Store(0)
 	}
-	if p.entry.Size <= maxInlineReload {
+	return s.length.Add(1)
+}
+
+// reload follows the policy's advice to bring a block back, if that pays. If the block is
+// in memory on return, p pins it there. The only error is damage.
+func (r *reader) reload(ctx context.Context, id string, p *pin) error {
+	size := p.entry.Size
+	switch {
+	case !r.memory.worthCaching(size):
+		return nil
+	case size >= largeBlock && p.record.Viewable() && !p.record.Cold() && r.passedOver.add(p.entry.Version) < hotStreak:
+		return nil
+	case size >= largeBlock && !p.whole:
+		p.reloadIfRead = true
+		return nil
+	case size <= maxInlineReload:
 		err := r.reloadNow(ctx, id, p, instant)
 		if err != nil || p.mem != nil {
 			return err
 		}
 	}
+	r.reloadLater(id)
+	return nil
+}
+
+func (r *reader) reloadLater(id string) {
 	select {
 	case r.toReload <- id:
 	default:
 	}
-	return nil
 }
 
 func (r *reader) reloadNow(ctx context.Context, id string, p *pin, need necessity) error {
@@ -97,7 +128,7 @@ func (r *reader) keepReloading() {
 }
 
 func (r *reader) reloadQueued(ctx context.Context, id string) {
-	var p pin
+	p := pin{whole: true}
 	b, ok := r.table.index.Pin(id, func(onDisk index.Block) (history uint64) {
 		p.record = r.disk.Pin(entry(onDisk).loc())
 		return onDisk.History

@@ -19,6 +19,8 @@ type source struct {
 	// users counts the reads in progress. Whoever leaves it at sourceClosed
 	// releases the pin.
 	users atomic.Int64
+	// fromDisk counts the bytes that have been asked of the record.
+	fromDisk atomic.Int64
 }
 
 const sourceClosed = 1 << 62
@@ -60,7 +62,14 @@ func (src *source) use() error {
 func (src *source) done() {
 	users := src.users.Add(-1)
 	if users == sourceClosed {
-		src.reader.release(&src.pin)
+		src.release()
+	}
+}
+
+func (src *source) release() {
+	src.reader.release(&src.pin)
+	if src.pin.reloadIfRead && src.fromDisk.Load() >= src.pin.entry.Size/2 {
+		src.reader.reloadLater(src.id)
 	}
 }
 
@@ -77,6 +86,7 @@ func (src *source) ReadRange(p []byte, off int64) error {
 		copy(p, mem.bytes()[off:])
 		return nil
 	}
+	src.fromDisk.Add(int64(len(p)))
 	err := src.pin.record.ReadAt(src.reader.gate.ctx, p, off)
 	return src.dropIfDamaged(err)
 }
@@ -90,6 +100,7 @@ func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
 		written, err := w.Write(mem.bytes()[off : off+n])
 		return int64(written), err
 	}
+	src.fromDisk.Add(n)
 	written, err := src.pin.record.WriteTo(src.reader.gate.ctx, w, off, n)
 	if _, nested := errors.AsType[*backend.CallError](err); nested { // It comes from w, and is about another block.
 		return written, err
@@ -100,7 +111,7 @@ func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
 func (src *source) Close() error {
 	users := src.users.Or(sourceClosed)
 	if users == 0 {
-		src.reader.release(&src.pin)
+		src.release()
 	}
 	if users&sourceClosed == 0 && src.onClose != nil {
 		src.onClose(src)

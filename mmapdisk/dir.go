@@ -20,7 +20,8 @@ type dir struct {
 	path string
 	id   string // as the members list it
 
-	readSlots, writeSlots wake.Turn // for calls on its segments
+	readSlots, writeSlots wake.Turn     // for calls on its segments
+	aheadSlots            chan struct{} // for the goroutines that read ahead
 	appendTurn            wake.Turn
 	syncs                 flusher
 	syncErr               error // never cleared; guarded by the lead in syncs
@@ -59,7 +60,8 @@ const (
 func (l *ledger) newDir(path string, raw vfs.Dir, of int) *dir {
 	return &dir{
 		fs: watched.NewDir(raw, of > 1), path: path,
-		readSlots: l.files.newSlots(of), writeSlots: l.files.newSlots(of), appendTurn: wake.NewTurn(lockorder.Append),
+		aheadSlots: make(chan struct{}, maxReadersAhead),
+		readSlots:  l.files.newSlots(of), writeSlots: l.files.newSlots(of), appendTurn: wake.NewTurn(lockorder.Append),
 	}
 }
 

@@ -32,7 +32,7 @@ type ledger struct {
 	closed      atomic.Bool
 	absent      atomic.Bool // a directory is missing or set aside
 	segmentSize atomic.Int64
-	warmReads   atomic.Int32 // reads in a row that found their pages in memory, up to warmRun
+	pager       pager
 	_           [64]byte     // readers use the fields above, and writers change those below
 	room        atomic.Int64 // total.room less what is reserved
 	written     atomic.Int64

@@ -22,6 +22,8 @@ type Record struct {
 	// Set by Open.
 	always       bool // verify chunks that have been verified before
 	plain        bool
+	piecemeal    bool // each read fetches its own chunks
+	cold         bool
 	codec        Codec
 	key          recordKey
 	version      uint64
@@ -29,6 +31,8 @@ type Record struct {
 	data         int64  // the offset of the first chunk
 	size, stored int64
 	last         *lastChunk
+
+	steered uint32 // set atomically, to 1, by Prefetch
 }
 
 // lastChunk saves small sequential reads from decoding a chunk again and again.
@@ -56,13 +60,24 @@ func (r *Record) Close() {
 
 // Open checks that the record is whole, and must precede any read. If verify is
 // set, reads verify chunks that have been verified before.
-func (r *Record) Open(ctx context.Context, verify bool) (err error) {
+func (r *Record) Open(ctx context.Context, verify bool) error {
+	return r.open(ctx, verify, smallRecord)
+}
+
+// OpenWhole is Open for a caller that is about to read all of the block. That spares
+// a cold record some trips to the disk.
+func (r *Record) OpenWhole(ctx context.Context, verify bool) error {
+	return r.open(ctx, verify, window)
+}
+
+// open fetches all of a record that is no longer than wholeUpTo.
+func (r *Record) open(ctx context.Context, verify bool, wholeUpTo int64) (err error) {
 	if r.s.ledger.closed.Load() {
 		return ErrClosed
 	}
 	r.mem, r.always = r.s.ledger.files.bytes(ctx, r.s), verify
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	if err := r.pageIn(ctx); err != nil {
+	if err := r.fetchToOpen(ctx, wholeUpTo); err != nil {
 		return err
 	}
 	var h header
@@ -146,6 +161,9 @@ func (r *Record) Size() int64 { return r.size }
 // another record by someone who has rearranged encrypted files.
 func (r *Record) Version() uint64 { return r.version }
 
+// Cold reports whether Open had to wait for the disk.
+func (r *Record) Cold() bool { return r.cold }
+
 // Viewable reports whether the block is mapped as it is, which View needs.
 func (r *Record) Viewable() bool { return r.mem != nil && r.plain }
 
@@ -156,8 +174,12 @@ func (r *Record) View(ctx context.Context, fn func([]byte) error) (err error) {
 		return errors.ErrUnsupported
 	}
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	if err := r.verify(ctx, 0, r.size); err != nil {
+	if err := r.fetchAndVerify(ctx, 0, r.size); err != nil {
 		return err
+	}
+	if r.piecemeal { // Nobody knows what fn will touch, nor whether the page cache holds it all.
+		r.s.readAround(r.mem, 1)
+		defer r.s.readAround(r.mem, -1)
 	}
 	return fn(r.mem[r.data : r.data+r.size : r.data+r.size])
 }
@@ -168,7 +190,7 @@ func (r *Record) Verify(ctx context.Context, off, n int64) (err error) {
 		return err
 	}
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	return r.verify(ctx, off, n)
+	return r.fetchAndVerify(ctx, off, n)
 }
 
 func (r *Record) checkRange(off, n int64) error {
@@ -182,12 +204,23 @@ func (r *Record) checkRange(off, n int64) error {
 }
 
 // ReadAt fills p from offset off. The range must lie within the block.
-func (r *Record) ReadAt(ctx context.Context, p []byte, off int64) (err error) {
+func (r *Record) ReadAt(ctx context.Context, p []byte, off int64) error {
+	return r.readAt(ctx, p, off, off+int64(len(p)))
+}
+
+// readAt is ReadAt for a caller that will go on up to offset until.
+func (r *Record) readAt(ctx context.Context, p []byte, off, until int64) (err error) {
 	if err := r.checkRange(off, int64(len(p))); err != nil {
 		return err
 	}
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	for len(p) > 0 {
+	for fetched := off; len(p) > 0; {
+		if off == fetched {
+			fetched = windowEnd(off, off+int64(len(p)))
+			if err := r.fetchIfInDoubt(ctx, off, fetched, until); err != nil {
+				return err
+			}
+		}
 		part := p[:min(int64(len(p)), ChunkSize-off%ChunkSize)]
 		if err := r.readPart(ctx, part, off); err != nil {
 			return err

@@ -5,6 +5,25 @@ import (
 	"fmt"
 )
 
+// fetchAndVerify is verify for chunks that may be cold. It leaves trusted ones where they are.
+func (r *Record) fetchAndVerify(ctx context.Context, off, n int64) error {
+	for until := off + n; off < until; {
+		if r.trusted(off / ChunkSize) {
+			off = alignUp(off+1, ChunkSize)
+			continue
+		}
+		end := windowEnd(off, until)
+		if err := r.fetchIfInDoubt(ctx, off, end, until); err != nil {
+			return err
+		}
+		if err := r.verify(ctx, off, end-off); err != nil {
+			return err
+		}
+		off = end
+	}
+	return nil
+}
+
 func (r *Record) verify(ctx context.Context, off, n int64) error {
 	var buf []byte
 	for i := off / ChunkSize; i*ChunkSize < off+n; i++ {
@@ -126,6 +145,16 @@ func (r *Record) readPart(ctx context.Context, p []byte, off int64) error {
 	}
 	copy(p, r.last.buf[off%ChunkSize:])
 	return nil
+}
+
+// keeps reports whether readPart has kept chunk i.
+func (r *Record) keeps(i int64) bool {
+	if r.last == nil {
+		return false
+	}
+	r.last.mu.Lock()
+	defer r.last.mu.Unlock()
+	return r.last.index == i
 }
 
 // forgetLast lets go of the chunk that readPart has kept, if any.

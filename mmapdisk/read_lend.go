@@ -21,6 +21,9 @@ func (r *Record) Stored(ctx context.Context, run *lend.Run, off, n int64, verify
 	}
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	first := off / ChunkSize
+	if err := r.fetchIfInDoubt(ctx, off, min(off+n, (first+lend.MaxChunks)*ChunkSize), off+n); err != nil {
+		return err
+	}
 	*run = lend.Run{Offset: first * ChunkSize, Codec: uint8(r.codec)}
 	if r.codec == None {
 		run.Offset = off
@@ -59,6 +62,11 @@ func (r *Record) Stored(ctx context.Context, run *lend.Run, off, n int64, verify
 // Send is [lend.Lender.Send].
 func (r *Record) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip int64) (int64, error) {
 	n := int64(len(run.Bytes)) - skip
+	// The kernel would read far ahead of a page that it finds missing.
+	at := r.data + run.At + skip
+	if _, err := r.s.fetch(ctx, r.mem, stretch{at, at + n}); err != nil {
+		return 0, err
+	}
 	sent, err := r.send(ctx, to, run.At+skip, n, n)
 	if cannotSend(err) {
 		err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)

@@ -6,17 +6,14 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/blockd/blockd/internal/watched"
 )
 
-const (
-	// sendfileFrom is the size from which sendfile beats a copy.
-	sendfileFrom = 64 << 10
-	// sendWindow is how far verification runs ahead of sendfile.
-	sendWindow = 4 << 20
-)
+// sendfileFrom is the size from which sendfile beats a copy.
+const sendfileFrom = 64 << 10
 
 type socket interface {
 	net.Conn
@@ -42,7 +39,7 @@ func (r *Record) WriteTo(ctx context.Context, w io.Writer, off, n int64) (writte
 	for written < n {
 		at := off + written
 		part := buf[:min(n-written, ChunkSize-at%ChunkSize)]
-		if err := r.ReadAt(ctx, part, at); err != nil {
+		if err := r.readAt(ctx, part, at, off+n); err != nil {
 			return written, err
 		}
 		if len(part) < ChunkSize && n > ChunkSize { // w may take long, and the read has moved on
@@ -62,6 +59,21 @@ func cannotSend(err error) bool {
 	return errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) || outOfDescriptors(err)
 }
 
+// readyToSend fetches and verifies the bytes from off to end. It takes nothing to be in
+// the page cache, because sendfile would read far ahead of a page that it finds missing.
+func (r *Record) readyToSend(ctx context.Context, off, end, until int64) (err error) {
+	if err := r.checkRange(off, end-off); err != nil {
+		return err
+	}
+	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
+	if r.mem != nil {
+		if err := r.fetchChunks(ctx, off, end, until); err != nil {
+			return err
+		}
+	}
+	return r.verify(ctx, off, end-off)
+}
+
 // send uses the file only while the socket takes bytes, so a stalled peer holds
 // no descriptor and no thread. The first verified bytes need no checking.
 func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) (sent int64, err error) {
@@ -72,8 +84,8 @@ func (r *Record) send(ctx context.Context, conn socket, off, n, verified int64) 
 	waitErr := raw.Write(func(fd uintptr) (done bool) {
 		for sent < n {
 			if sent == verified {
-				verified = min(n, sent+sendWindow)
-				err = r.Verify(ctx, off+sent, verified-sent)
+				verified = windowEnd(off+sent, off+n) - off
+				err = r.readyToSend(ctx, off+sent, off+verified, off+n)
 				if err != nil {
 					return true
 				}

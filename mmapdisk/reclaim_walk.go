@@ -22,7 +22,8 @@ func (s *segment) walk(ctx context.Context, skip word, visit visitor) (damaged b
 	s.ledger.mu.Unlock()
 	defer s.unpin()
 
-	mem := s.ledger.files.bytesIfMany(ctx, s, count)
+	mem, done := s.ledger.files.bytesIfMany(ctx, s, count)
+	defer done()
 	raw := make([]byte, 0, maxHeader)
 	for ordinal := range uint32(count) {
 		if s.word(ordinal).has(skip) {

@@ -29,6 +29,7 @@ const (
 	flagKept // its owner has refused to evict it
 	heatUnit // two bits count recent reads
 	heatMask = 3 * heatUnit
+	flagSeen = 4 * heatUnit // all of it has been in the page cache
 )
 
 func wordAt(offset int64) word { return word(offset / alignment << 8) }
@@ -54,7 +55,9 @@ type segment struct {
 	pins     atomic.Int32 // readers; they keep the file and the mapping
 	scrubbed atomic.Bool  // one of the pins is the scrub's, which lets go when asked
 	unwanted atomic.Bool  // retired or closed, so the last reader has to report that it left
-	lastRead atomic.Int64 // where the last read that pageIn looked at began
+	filled   atomic.Int64 // a copy of end
+
+	paging segmentPaging
 
 	// Guarded by files.mu.
 	file           *watched.File
@@ -147,6 +150,7 @@ func (s *segment) add(h *header, flags word) {
 	s.versions.add(h.Version)
 	s.atRisk.add(h.Version)
 	s.end, s.lastCost = h.end(), maxCost(len(h.ID), h.size)
+	s.filled.Store(s.end)
 	if flags.has(flagKept) {
 		s.countKept(h.ordinal, 1)
 	}

@@ -250,6 +250,8 @@ func (l *loader) scan(ctx context.Context, offset int64) error {
 	s.pins.Add(1)
 	defer s.unpin()
 	mem := l.files.bytes(ctx, s)
+	s.readAround(mem, 1)
+	defer s.readAround(mem, -1)
 	buf := getChunkBuffer()
 	defer buf.release()
 

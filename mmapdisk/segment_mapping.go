@@ -38,21 +38,33 @@ func (f *files) bytes(ctx context.Context, s *segment) []byte {
 	return bytes
 }
 
-// bytesIfMany is bytes for a pass over the headers of count records. A few are
-// quicker to read than to map.
-func (f *files) bytesIfMany(ctx context.Context, s *segment, count int) []byte {
-	if count <= 64 {
-		return nil
+// bytesIfMany is bytes for a pass over the headers of count records, after which the
+// caller calls done. A few are quicker to read than to map.
+func (f *files) bytesIfMany(ctx context.Context, s *segment, count int) (mem []byte, done func()) {
+	if count > 64 {
+		mem = f.bytes(ctx, s)
 	}
-	mem := f.bytes(ctx, s)
-	if mem == nil || len(s.ledger.dirs) == 1 {
-		return mem
-	}
+	s.readAround(mem, 1)
+	done = func() { s.readAround(mem, -1) }
 	// A page fault on a disk that hangs would hold up the work on all the others.
-	if err := s.dir.fs.PageIn(ctx, mem, true); err != nil {
-		return nil
+	if mem != nil && len(s.ledger.dirs) > 1 && s.dir.fs.Advise(ctx, vfs.PageIn, mem) != nil {
+		done()
+		return nil, func() {}
 	}
-	return mem
+	return mem, done
+}
+
+// readAround counts those who go through a pinned mapping, which may be nil, without
+// fetching what they touch. While there are any, a fault reads its neighbours too.
+func (s *segment) readAround(mem []byte, change int) {
+	if mem == nil {
+		return
+	}
+	p := &s.paging
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.roamers += change
+	vfs.ReadAround(mem, p.roamers > 0)
 }
 
 // roomToMap reports whether one more segment may be mapped. At the cap, it unmaps

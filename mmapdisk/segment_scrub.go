@@ -13,13 +13,16 @@ const (
 	// and at least for scrubPause ticks.
 	scrubRest  = 20
 	scrubPause = 5
+	// It goes scrubYield times slower while readers wait for the disk.
+	scrubYield = 8
 )
 
 // A scrubber verifies all live records, over and over, to find damage that no read would.
 type scrubber struct {
-	ledger *ledger
-	owner  Owner
-	owed   int64 // bytes read since the last pause
+	ledger    *ledger
+	owner     Owner
+	owed      int64  // bytes read since the last pause
+	coldReads uint32 // the pager's count at that pause
 }
 
 func (sc *scrubber) run(ctx context.Context) {
@@ -46,7 +49,11 @@ func (sc *scrubber) pace(ctx context.Context, n int64) error {
 	sc.owed += max(n, 16<<10)
 	if sc.owed >= scrubRate/16 {
 		sc.owed = 0
-		sleep(ctx, sc.ledger.tick/16)
+		pause := sc.ledger.tick / 16
+		if now := sc.ledger.pager.coldReads.Load(); now != sc.coldReads {
+			sc.coldReads, pause = now, scrubYield*pause
+		}
+		sleep(ctx, pause)
 	}
 	return ctx.Err()
 }

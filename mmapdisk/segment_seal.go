@@ -186,7 +186,9 @@ func (se *sealer) writeTable(ctx context.Context, s *segment, dead []bool) (int6
 		return err
 	}
 
-	r := Record{s: s, mem: se.files.bytesIfMany(ctx, s, s.count)}
+	mem, done := se.files.bytesIfMany(ctx, s, s.count)
+	defer done()
+	r := Record{s: s, mem: mem}
 	for r.ordinal = range f.count {
 		if dead[r.ordinal] {
 			continue

@@ -32,6 +32,12 @@ type Remote interface {
 	Address() string
 }
 
+// A Prefetcher is a Source that can be told what is about to be read.
+type Prefetcher interface {
+	// Prefetch starts reading n bytes from offset off. It is advice, and does not wait for them.
+	Prefetch(off, n int64)
+}
+
 // Block holds the fields of a blockd.Block. Info is blockd.Info, which this
 // package cannot name.
 type Block[Info any] struct {
@@ -52,6 +58,13 @@ func NewBlock[Info any](src Source, info Info) *Block[Info] {
 
 // State gives blockd.Block its fields.
 func (b *Block[Info]) State() *BlockState[Info] { return &b.state }
+
+// Prefetch is [Prefetcher.Prefetch], if the source has that.
+func (b *Block[Info]) Prefetch(off, n int64) {
+	if src, ok := b.state.Source.(Prefetcher); ok {
+		src.Prefetch(off, n)
+	}
+}
 
 // A Sink takes the bytes of a block that is being written. Close discards them
 // unless Commit has succeeded, and may be called more than once.

@@ -210,7 +210,11 @@ func (f *osFile) fill(from, to int64) error {
 }
 
 func (f *osFile) Map(size int64) (Mapping, error) {
-	return mmap.MapRegion(f.File, int(size), mmap.RDONLY, 0, 0)
+	m, err := mmap.MapRegion(f.File, int(size), mmap.RDONLY, 0, 0)
+	if err == nil {
+		ReadAround(m, false)
+	}
+	return m, err
 }
 
 func (f *osFile) Send(socket uintptr, off int64, n int) (int, error) {

@@ -3,8 +3,6 @@ package vfs
 import (
 	"errors"
 	"os"
-	"slices"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -63,28 +61,6 @@ func (f *osFile) Sync() error {
 // SendBack does not wait, so the kernel keeps any error for the next Sync.
 func (f *osFile) SendBack(from, to int64) {
 	_ = unix.SyncFileRange(f.fd, from, to-from, unix.SYNC_FILE_RANGE_WRITE)
-}
-
-func (f *osFile) Uncache() { _ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) }
-
-// InMemory reports whether mapped bytes, which start a page, can be read without
-// waiting for the disk. It looks at no more than 1,024 pages.
-func InMemory(m Mapping) bool {
-	var status [1024]byte
-	size := os.Getpagesize()
-	pages := min((len(m)+size-1)/size, len(status))
-	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m[0])), uintptr(pages*size), uintptr(unsafe.Pointer(&status)))
-	return errno != 0 || !slices.ContainsFunc(status[:pages], func(b byte) bool { return b&1 == 0 })
-}
-
-// PageIn brings mapped bytes, which start a page, into memory. If readAhead is set,
-// the kernel may read what lies around them too. Whatever fails here is left to
-// page faults.
-func PageIn(m Mapping, readAhead bool) {
-	if !readAhead {
-		_ = unix.Madvise(m, unix.MADV_WILLNEED)
-	}
-	_ = unix.Madvise(m, unix.MADV_POPULATE_READ)
 }
 
 // lockForHosts takes a record lock, which is what a flock by a client of NFS becomes

@@ -14,7 +14,7 @@ import (
 
 // It needs a kernel that reports on its page cache, which some sandboxes lack.
 func TestPageInFetchesWhatIsAsked(t *testing.T) {
-	const size, piece = 8 << 20, 64 << 10
+	const size, piece = 16 << 20, 6 << 20
 	f, err := os.Create(filepath.Join(t.TempDir(), "sparse"))
 	if err != nil {
 		t.Fatal(err)
@@ -29,17 +29,14 @@ func TestPageInFetchesWhatIsAsked(t *testing.T) {
 	}
 	defer func() { _ = unix.Munmap(m) }()
 
-	for at, readAhead := range []bool{false, true} {
-		rest := m[at*size/2:]
-		if InMemory(rest[:piece]) {
-			t.Fatal("pages that nobody has read are in memory")
-		}
-		if PageIn(rest[:piece], readAhead); !InMemory(rest[:piece]) {
-			t.Errorf("readAhead %t: the pages did not come", readAhead)
-		}
-		if !readAhead && InMemory(rest[:piece+1]) {
-			t.Error("a neighbour came too")
-		}
+	if InMemory(m[:piece]) {
+		t.Fatal("pages that nobody has read are in memory")
+	}
+	if PageIn(m[:piece]); !InMemory(m[:piece]) {
+		t.Error("the pages did not come")
+	}
+	if InMemory(m[:piece+1]) {
+		t.Error("a neighbour came too")
 	}
 }
 

@@ -20,14 +20,6 @@ func (f *osFile) allocate(from, to int64) error { return f.fill(from, to) }
 
 func (f *osFile) SendBack(int64, int64) {}
 
-func (f *osFile) Uncache() {}
-
-// InMemory reports whether mapped bytes can be read without waiting for the disk.
-func InMemory(Mapping) bool { return true }
-
-// PageIn brings mapped bytes into memory.
-func PageIn(Mapping, bool) {}
-
 func lockForHosts(f *os.File, exclusive bool) error {
 	if exclusive {
 		return unix.Flock(int(f.Fd()), unix.LOCK_EX|unix.LOCK_NB)

@@ -12,6 +12,10 @@ import (
 // or on another host.
 var ErrLocked = errors.New("directory is in use by another store")
 
+// A Stride is the most of a file that the kernel can cache as one piece, on most machines.
+// It begins at a multiple of its size.
+const Stride = 2 << 20
+
 // Env is what tests change about a store's surroundings. The zero value of
 // each field stands for the real thing or the usual figure.
 type Env struct {
@@ -64,7 +68,11 @@ type File interface {
 	SendBack(from, to int64)
 	// Uncache asks that the next reads come from the device.
 	Uncache()
-	// Map maps the first size bytes for reading. The mapping outlives Close.
+	// Preload brings the [Stride] at off into the page cache, at a fraction of the CPU
+	// that [PageIn] takes. It is only advice, and may do nothing.
+	Preload(off int64)
+	// Map maps the first size bytes for reading. The mapping outlives Close. A fault
+	// in it reads one page, until [ReadAround] says otherwise.
 	Map(size int64) (Mapping, error)
 	// Send is one sendfile call. It may report progress along with an error.
 	Send(socket uintptr, off int64, n int) (int, error)

@@ -96,6 +96,14 @@ func (f *File) SendBack(ctx context.Context, from, to int64) error {
 // Uncache is [vfs.File.Uncache].
 func (f *File) Uncache() { f.raw.Uncache() }
 
+// Preload is [vfs.File.Preload].
+func (f *File) Preload(ctx context.Context, off int64) error {
+	return f.dir.run(ctx, f.dir.reads, &f.hold, func() error {
+		f.raw.Preload(off)
+		return nil
+	}, nil)
+}
+
 // Map is [vfs.File.Map].
 func (f *File) Map(ctx context.Context, size int64) (vfs.Mapping, error) {
 	return fetch(ctx, f.dir, f.dir.reads, &f.hold,
@@ -115,11 +123,11 @@ func (f *File) Send(ctx context.Context, socket uintptr, off int64, n int) (sent
 // Close closes the file once no call is running on it.
 func (f *File) Close() error { return f.hold.close() }
 
-// PageIn is [vfs.PageIn] for a mapping of one of the directory's files. If it is left
-// running it only gives advice, which does no harm to whatever is mapped there later.
-func (d *Dir) PageIn(ctx context.Context, m vfs.Mapping, readAhead bool) error {
+// Advise calls [vfs.PageIn] or [vfs.Request] for a mapping of one of the directory's files.
+// If that is left running, it does no harm to whatever is mapped there later.
+func (d *Dir) Advise(ctx context.Context, advice func(vfs.Mapping), m vfs.Mapping) error {
 	return d.run(ctx, d.reads, &d.hold, func() error {
-		vfs.PageIn(m, readAhead)
+		advice(m)
 		return nil
 	}, nil)
 }

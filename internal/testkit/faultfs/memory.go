@@ -140,4 +140,5 @@ func (memoryFile) Truncate(int64) error                  { return nil }
 func (memoryFile) Sync() error                           { return nil }
 func (memoryFile) SendBack(int64, int64)                 {}
 func (memoryFile) Uncache()                              {}
+func (memoryFile) Preload(int64)                         {}
 func (memoryFile) Close() error                          { return nil }
