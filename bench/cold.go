@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,16 +21,25 @@ func init() {
 	var cases []harness.Case
 	for _, order := range []string{"random", "sequential"} {
 		setup := func(env *harness.Env, size int) (contenders, error) { return coldReads(env, size, order == "random") }
-		for _, c := range bySize(setup, goal{64 * kib, 1}, goal{mib, 1}) {
+		for _, c := range bySize(setup, goal{4 * kib, 1}, goal{64 * kib, 1}, goal{mib, 1}) {
 			c.Name += "-" + order
 			c.Targets = append(c.Targets, harness.Target{Unit: "worst-stall-ms", As: harness.Absolute, Lower: true, Bound: 50})
 			cases = append(cases, c)
 		}
 	}
+	for _, size := range []int{4 * kib, 64 * kib, mib} {
+		cases = append(cases, harness.Case{
+			Name: harness.SizeName(size) + "-prefetch", Targets: []harness.Target{{Bound: 2}},
+			Setup: func(env *harness.Env) (contenders, error) { return prefetchedReads(env, size) },
+		})
+	}
 	harness.Register(harness.Suite{
 		Name: "cold", About: "reads of 4 times a memory cgroup's cap, and how late a bystander wakes; needs root", Cases: cases,
 	})
 }
+
+// coldEngines take part in the suite, and then the bare loop that suits the order.
+var coldEngines = append(slices.Clone(engines[:3]), bareColdReader, bareScanner)
 
 type coldRun struct {
 	Engine       int
@@ -46,12 +56,17 @@ func coldReads(env *harness.Env, size int, random bool) (cs contenders, _ error)
 		return nil, err
 	}
 	ids := blockIDs(data / size)
-	for i, e := range engines[:3] {
+	bare := len(coldEngines) - 1
+	if random {
+		bare--
+	}
+	for _, i := range []int{0, 1, 2, bare} {
+		e := coldEngines[i]
 		o, err := e.load(env, limit/8, ids, size)
 		if err != nil {
 			return nil, err
 		}
-		cs = append(cs, harness.Contender{Name: e.name, Run: func(env *harness.Env) (harness.Sample, error) {
+		cs = append(cs, harness.Contender{Name: e.name, Reference: i == bare, Run: func(env *harness.Env) (harness.Sample, error) {
 			if err := uncache(o.Dir); err != nil {
 				return nil, err
 			}
@@ -62,7 +77,7 @@ func coldReads(env *harness.Env, size int, random bool) (cs contenders, _ error)
 }
 
 var coldJob = harness.NewJob("cold", func(env *harness.Env, r coldRun) (harness.Sample, error) {
-	s, err := engines[r.Engine].openIn(env, r.Options)
+	s, err := coldEngines[r.Engine].openIn(env, r.Options)
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +104,33 @@ var coldJob = harness.NewJob("cold", func(env *harness.Env, r coldRun) (harness.
 	}
 	return sample, err
 })
+
+// prefetchedReads reads 800 cold blocks, drawn from at least as many again, with and without Prefetch.
+func prefetchedReads(env *harness.Env, size int) (contenders, error) {
+	wanted := env.Scaled(800, 8)
+	ids := blockIDs(max(2*wanted, env.Scaled(256*mib, mib)/size))
+	o, err := engines[0].load(env, budget(env), ids, size)
+	if err != nil {
+		return nil, err
+	}
+	rand.New(rand.NewPCG(1, 2)).Shuffle(len(ids), func(i, j int) { ids[i], ids[j] = ids[j], ids[i] })
+	ids = ids[:wanted]
+	after := func(prefetched []string) func(*harness.Env) (harness.Sample, error) {
+		return func(env *harness.Env) (harness.Sample, error) {
+			s, err := engines[0].openIn(env, o)
+			if err = errors.Join(err, uncache(o.Dir), prime(env)); err != nil {
+				return nil, err
+			}
+			return env.Measure(func() (harness.Work, error) {
+				if err := s.(*blockdStore).Prefetch(env.Ctx, prefetched...); err != nil {
+					return harness.Work{}, err
+				}
+				return read(s, harness.Loop{Workers: 1, Ops: wanted, Size: size}, ids, sequential, nil)
+			})
+		}
+	}
+	return contenders{{Name: "prefetch", Run: after(ids)}, {Name: "one-by-one", Run: after(nil)}}, nil
+}
 
 // bystander sleeps a millisecond at a time, and returns the most that it overslept.
 func bystander(ctx context.Context) (worst time.Duration) {

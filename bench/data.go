@@ -37,6 +37,13 @@ func mix(x uint64) uint64 {
 	return x ^ x>>32
 }
 
+// unmix undoes mix.
+func unmix(x uint64) uint64 {
+	x = (x ^ x>>32) * 0x96de1b173f119089
+	x = (x ^ x>>29 ^ x>>58) * 0xf1de83e19937733d
+	return x ^ x>>32
+}
+
 // blockID names block i. Like a cache's keys, the ids come in no order.
 func blockID(i int) string { return fmt.Sprintf("%016x", mix(uint64(i))) }
 

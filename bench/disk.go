@@ -25,7 +25,7 @@ func init() {
 	})
 	harness.Register(harness.Suite{
 		Name: "read", About: "2 readers view random blocks of 4 times the budget, from the page cache",
-		Cases: bySize(among(engines, randomReads), goal{4 * kib, 1.5}, goal{64 * kib, 1.1}, goal{mib, 0.95}),
+		Cases: bySize(among(append(slices.Clone(engines), bareReader), randomReads), goal{4 * kib, 1.5}, goal{64 * kib, 1.05}, goal{mib, 1}),
 	})
 	harness.Register(harness.Suite{
 		Name: "durable", About: "32 writers put, each put synced",
@@ -144,7 +144,7 @@ func randomReads(env *harness.Env, size int, engines []engine) (cs contenders, _
 		if err != nil {
 			return nil, err
 		}
-		cs = append(cs, harness.Contender{Name: e.name, Run: func(env *harness.Env) (harness.Sample, error) {
+		cs = append(cs, harness.Contender{Name: e.name, Reference: e.name == bareReader.name, Run: func(env *harness.Env) (harness.Sample, error) {
 			s, err := e.openIn(env, o)
 			if err != nil {
 				return nil, err
