@@ -103,7 +103,8 @@ func TestADirectoryWhoseWritesHangStillServesReads(t *testing.T) {
 		go func() { written <- s.file.WriteAt(t.Context(), 0, []byte("new")) }()
 		synctest.Wait()
 		var waited time.Duration
-		for ; s.dir.Check() != watched.Hung; waited += watched.Beat {
+		for s.dir.Check() != watched.Hung {
+			waited += watched.Beat
 		}
 		if waited != watched.Patience {
 			t.Errorf("it counts as hung after %v", waited)

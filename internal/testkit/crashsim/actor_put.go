@@ -121,15 +121,19 @@ func (a *actor) startUpload(u *upload) {
 	}
 }
 
-// announceInVain announces a large block, and sends none of it.
+// announceInVain announces a large block, and sends none of it. If that is refused it
+// tries smaller ones, to find the size for which the most would have to be evicted.
 func (a *actor) announceInVain(f *fate) {
-	u := a.newUpload(f, largestBlock/3+rand.N(largestBlock*2/3))
-	u.sized = true
-	if a.create(u) {
-		time.Sleep(rand.N(time.Second))
-		a.endUpload(u)
+	for size := largestBlock - rand.N(largestBlock/3); size > largestBlock/2 && !a.over(); size -= 32 << 10 {
+		u := a.newUpload(f, size)
+		u.sized = true
+		if a.create(u) {
+			time.Sleep(rand.N(time.Second))
+			a.endUpload(u)
+			a.counts["an upload sends nothing"]++
+			return
+		}
 	}
-	a.counts["an upload sends nothing"]++
 }
 
 // continueUpload sends some or all of the rest. Then it stalls, gives up or commits.
