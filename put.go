@@ -308,9 +308,6 @@ func (p *put) mayStayUnsaved(old entry) bool {
 func (p *put) write(ctx context.Context, e entry) (mmapdisk.Loc, error) {
 	meta := e.meta(borrowBytes(p.id))
 	if p.file != nil {
-		if p.id[0] == backend.Scratch[0] {
-			return p.file.CommitTemporary(meta)
-		}
 		return p.file.Commit(meta)
 	}
 	writes := [1]mmapdisk.Write{{Meta: meta, Data: p.data, Space: p.space}}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
+	"github.com/blockd/blockd/internal/backend"
 )
 
 const (
@@ -211,6 +212,9 @@ func (w *stream) moveToDisk() error {
 	})
 	if err != nil {
 		return err
+	}
+	if p.id[0] == backend.Scratch[0] {
+		p.file.SetTemporary()
 	}
 	err = w.drain(func(piece []byte) error {
 		_, err := w.writeFile(piece)

@@ -28,6 +28,8 @@ type Writer struct {
 	held     int          // the bytes in partial
 	flags    word
 	err      error // of a failed write, after which the chunker is ahead of the file
+
+	temporary bool
 }
 
 // Create starts a block of the size that is expected, which may be zero. It refuses one
@@ -57,6 +59,10 @@ func (d *Disk) Create(ctx context.Context, id []byte, expected int64) (*Writer, 
 func (a *appender) newWriter(ctx context.Context, s *segment, id []byte, codec Codec) *Writer {
 	return &Writer{appender: a, ctx: ctx, s: s, id: id, chunker: newChunker(codec, a.ledger.keys)}
 }
+
+// SetTemporary says that the block replaces no other, and is of no use after a crash or
+// Close. It is then not sent to the device unasked, and Open may or may not find it.
+func (w *Writer) SetTemporary() { w.temporary = true }
 
 // slabSize is how much is checksummed and then written while it is in the CPU's cache.
 const slabSize = 2 << 20
@@ -174,7 +180,9 @@ func (w *Writer) writeStored(a, b []byte) error {
 	if err := w.writeAt(end-n, a, b); err != nil {
 		return err
 	}
-	w.appender.sendBack(w.ctx, w.s.takeUnsent(end))
+	if !w.temporary {
+		w.appender.sendBack(w.ctx, w.s.takeUnsent(end))
+	}
 	return nil
 }
 
@@ -203,16 +211,7 @@ func (w *Writer) writeAt(off int64, a, b []byte) error {
 }
 
 // Commit completes the record. Its id is the one given to Create.
-func (w *Writer) Commit(meta Meta) (Loc, error) { return w.commit(meta, markLive) }
-
-// CommitTemporary is Commit for a record that replaces no other and is of no use after a
-// crash or Close. It is not synced unasked, so no writer waits for it to reach the device.
-// Open may or may not find it.
-func (w *Writer) CommitTemporary(meta Meta) (Loc, error) {
-	return w.commit(meta, markDead) // or Open would verify all of it, for lack of a table
-}
-
-func (w *Writer) commit(meta Meta, mark byte) (Loc, error) {
+func (w *Writer) Commit(meta Meta) (Loc, error) {
 	if w.s == nil {
 		return 0, ErrClosed
 	}
@@ -234,7 +233,10 @@ func (w *Writer) commit(meta Meta, mark byte) (Loc, error) {
 	}
 
 	front := make([]byte, h.data())
-	front[marksOffset] = mark
+	front[marksOffset] = markLive
+	if w.temporary {
+		front[marksOffset] = markDead // or Open would verify all of it, for lack of a table
+	}
 	h.put(front[h.offset:], s.salt)
 	err := w.writeAt(marksOffset, front[marksOffset:], nil)
 	s.trackChunks()
@@ -249,7 +251,7 @@ func (w *Writer) commit(meta Meta, mark byte) (Loc, error) {
 		err = s.dir.health.trouble
 	}
 	s.add(&h, w.flags)
-	s.temporary = mark == markDead
+	s.temporary = w.temporary
 	l.changed(s, changedRecords)
 	l.move(s, full)
 	if err != nil { // it may have reached the file even so
