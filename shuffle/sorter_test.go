@@ -240,9 +240,9 @@ func TestARecordTooLargeIsRefusedAndTheRestKept(t *testing.T) {
 
 func TestASorterSpillsForTheRestOfItsTask(t *testing.T) {
 	for _, shape := range []string{"random", "ascending", "descending", "descending-ties", "sawtooth"} {
-		for _, c := range []struct{ memory, asked, records int }{
-			{8 << 20, 6 << 20, 300_000}, // all in memory at first
-			{2 << 20, 1 << 20, 200_000}, // in several runs at first
+		for _, c := range []struct{ memory, asked, records, every int }{
+			{8 << 20, 6 << 20, 300_000, 15_000},  // all in memory at first
+			{2 << 20, 1 << 20, 400_000, 150_000}, // first asked in the middle of a run of several blocks
 		} {
 			t.Run(fmt.Sprint(shape, "/", c.memory), func(t *testing.T) {
 				store := open(t, blockd.Options{Memory: int64(c.memory)})
@@ -250,7 +250,7 @@ func TestASorterSpillsForTheRestOfItsTask(t *testing.T) {
 				t.Cleanup(func() { must(t, task.Close()) })
 				all := records(1, c.records, keyShapes[shape], 0)
 				sorter := filled(t, store, shuffle.SortOptions{Task: task}, all)
-				wantRecords(t, atRecords(sorter.Sorted(t.Context()), c.records/20, func() {
+				wantRecords(t, atRecords(sorter.Sorted(t.Context()), c.every, func() {
 					buf, err := task.Alloc(t.Context(), c.asked)
 					must(t, err)
 					buf.Free()
