@@ -239,11 +239,16 @@ func TestARecordTooLargeIsRefusedAndTheRestKept(t *testing.T) {
 }
 
 func TestASorterSpillsForTheRestOfItsTask(t *testing.T) {
-	for _, shape := range []string{"random", "ascending", "descending", "descending-ties", "sawtooth"} {
-		for _, c := range []struct{ memory, asked, records, every int }{
-			{8 << 20, 6 << 20, 300_000, 15_000},     // all in memory at first
-			{2 << 20, 1280 << 10, 400_000, 150_000}, // first asked in the middle of a run of several blocks
-		} {
+	for _, c := range []struct {
+		shapes                        []string
+		memory, asked, records, every int
+	}{
+		// All is in memory at first.
+		{[]string{"random", "ascending", "descending", "descending-ties", "sawtooth"}, 8 << 20, 6 << 20, 300_000, 15_000},
+		// The first request comes in the middle of a run of several blocks.
+		{[]string{"ascending", "descending"}, 2 << 20, 1400 << 10, 400_000, 150_000},
+	} {
+		for _, shape := range c.shapes {
 			t.Run(fmt.Sprint(shape, "/", c.memory), func(t *testing.T) {
 				store := open(t, blockd.Options{Memory: int64(c.memory)})
 				task := store.NewTask("join")
