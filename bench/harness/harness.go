@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -99,12 +100,15 @@ type Config struct {
 	Scale    float64
 	Dir      string
 	Profiles string
+	// Contenders, unless empty, names the only ones to run, with commas between them.
+	Contenders string
 }
 
 // Flags binds c to the command line.
 func (c *Config) Flags() {
 	flag.Float64Var(&c.Scale, "scale", 1, "multiply data sizes and durations by this `factor`")
 	flag.StringVar(&c.Dir, "dir", os.TempDir(), "keep data below this `directory`, which should be on the disk to measure")
+	flag.StringVar(&c.Contenders, "only", "", "run only these contenders: `names` separated by commas")
 	flag.StringVar(&c.Profiles, "profiles", "", "write a CPU profile of each timed part to this `directory`")
 }
 
@@ -122,6 +126,9 @@ func runCase(root *Env, suite Suite, c Case, runs int) (r result, err error) {
 	r = result{name: c.Name, targets: c.Targets}
 	if r.contenders, err = c.Setup(env); err != nil {
 		return r, err
+	}
+	if only := root.Contenders; only != "" {
+		r.contenders = slices.DeleteFunc(r.contenders, func(c Contender) bool { return !slices.Contains(strings.Split(only, ","), c.Name) })
 	}
 	n := len(r.contenders)
 	r.samples = make([][]Sample, n)
