@@ -310,7 +310,7 @@ func (p *put) write(ctx context.Context, e entry) (mmapdisk.Loc, error) {
 	if p.file != nil {
 		return p.file.Commit(meta)
 	}
-	writes := [1]mmapdisk.Write{{Meta: meta, Data: p.data, Space: p.space}}
+	writes := [1]mmapdisk.Write{{Meta: meta, Data: p.data, Space: p.space, SyncNext: p.options.Durable}}
 	err := p.store.disk.Append(ctx, writes[:])
 	p.space = writes[0].Space
 	return writes[0].Loc, err

@@ -66,6 +66,7 @@ type Disk struct {
 	members   membership
 	allocator allocator
 	appender  appender
+	grouper   grouper
 	reclaimer reclaimer
 	tidier    tidier
 	watchman  watchman
@@ -111,6 +112,7 @@ func newDisk(opts Options) (*Disk, error) {
 		ledger: l, files: l.files, marker: &d.marker, sealer: &d.sealer, allocator: &d.allocator,
 		codec: opts.Codec,
 	}
+	d.grouper = grouper{appender: &d.appender, syncer: &d.syncer, flushes: flusher{rank: lockorder.Group}}
 	d.reclaimer = reclaimer{
 		ledger: l, marker: &d.marker, remover: &d.remover, syncer: &d.syncer, sealer: &d.sealer,
 		allocator: &d.allocator, appender: &d.appender,

@@ -35,6 +35,7 @@
 //	tidier     removes files and allocates spares in the background
 //	reclaimer  compacts and evicts, and empties segments that are suspect
 //	scrubber   looks for damage that no read would find
+//	grouper    writes and syncs the small, durable records of many callers at once
 //	appender   writes records
 //	allocator  creates and extends segment files
 //	membership knows which directories belong to the disk

@@ -33,12 +33,20 @@ func (r *Record) Sync(ctx context.Context) error {
 	if r.s.ledger.closed.Load() {
 		return ErrClosed
 	}
-	if err := r.syncer.syncSegment(ctx, r.s); err != nil {
-		return err
+	if !r.durable() {
+		if err := r.syncer.syncSegment(ctx, r.s); err != nil {
+			return err
+		}
 	}
 	// An earlier version of the id may have been deleted, and must not outlive
 	// this one.
 	return r.syncer.syncChanged(ctx, changedMarks)
+}
+
+func (r *Record) durable() bool {
+	r.s.ledger.mu.Lock()
+	defer r.s.ledger.mu.Unlock()
+	return int(r.ordinal) < r.s.durable && !r.s.suspect && !r.s.dir.isAside()
 }
 
 // A syncer makes what has been written durable.

@@ -1,6 +1,7 @@
 package mmapdisk
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync/atomic"
@@ -14,6 +15,8 @@ const maxYields = 4096
 
 // A flusher lets concurrent callers share one costly call, such as an fsync.
 type flusher struct {
+	rank lockorder.Rank // of its lead, if that is not lockorder.Flush
+
 	noted, flushed atomic.Uint64
 	arrived        atomic.Int64 // callers since the last call began
 
@@ -25,6 +28,8 @@ type flusher struct {
 	running chan struct{} // closed when the call in progress returns
 }
 
+func (f *flusher) leadRank() lockorder.Rank { return cmp.Or(f.rank, lockorder.Flush) }
+
 // note records a change that has been made and needs flushing.
 func (f *flusher) note() { f.noted.Add(1) }
 
@@ -33,7 +38,7 @@ func (f *flusher) clean() bool { return f.flushed.Load() == f.noted.Load() }
 // flush returns nil once a call of run that began after every change noted so
 // far has succeeded. Calls of run never overlap.
 func (f *flusher) flush(ctx context.Context, run func() error) error {
-	lockorder.MayWait(lockorder.Flush)
+	lockorder.MayWait(f.leadRank())
 	want := f.noted.Load()
 	if f.flushed.Load() < want {
 		f.arrived.Add(1)
@@ -60,8 +65,8 @@ func (f *flusher) flush(ctx context.Context, run func() error) error {
 
 // lead makes the call for all who wait.
 func (f *flusher) lead(run func() error) error {
-	lockorder.Acquired(lockorder.Flush)
-	defer lockorder.Released(lockorder.Flush)
+	lockorder.Acquired(f.leadRank())
+	defer lockorder.Released(f.leadRank())
 	f.gather()
 	served, covers, start := f.arrived.Swap(0), f.noted.Load(), time.Now()
 	err := run()

@@ -20,6 +20,9 @@ type Write struct {
 	// Without any, Append uses what room there is, the margin kept for compaction
 	// included, but does not wait for more.
 	Space Space
+	// SyncNext says that [Record.Sync] will follow, so Append may do that work together
+	// with other callers'.
+	SyncNext bool
 	// Loc is set once the record has been written.
 	Loc Loc
 
@@ -37,6 +40,12 @@ func (m *Meta) check(size int64) error {
 // Append writes blocks with as few system calls as it can. After an error, the
 // ones with a Loc have been written and the rest have not.
 func (d *Disk) Append(ctx context.Context, writes []Write) error {
+	if len(writes) == 1 && writes[0].suitsGroup() {
+		err := d.grouper.write(ctx, &writes[0])
+		if err != nil || writes[0].Loc != 0 {
+			return err
+		}
+	}
 	return d.appender.accept(ctx, writes)
 }
 

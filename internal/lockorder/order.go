@@ -74,6 +74,8 @@ const (
 
 	// Members guards the list of a disk's directories, across the writes that change it.
 	Members
+	// Group is the lead in writing and syncing a group of small, durable records.
+	Group
 	// Batch is one of the buffers in which records are staged.
 	Batch
 	// Append is a directory's turn to append to its active segment.
