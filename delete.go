@@ -44,10 +44,14 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 	version := s.table.newVersion() // A delete takes one too, by which it can be reported lost.
 	n, err := remove(ctx, name)
 	s.table.usersDeletes.Add(int64(n))
-	if err == nil && s.table.deletes.wants(name) { // An absent directory may hold blocks that the index does not know.
-		s.table.deletes.add(tombstone{id: kind + name, below: version})
+	deletes := s.table.deletes
+	blind := deletes.blind.Load() && deletes.wants(name)
+	if err == nil && blind { // An absent directory may hold blocks that the index does not know.
+		deletes.hold(deletion{tombstone: kind + name, below: version})
 	}
-	err = errors.Join(err, s.absentees.recordOrReclaim(ctx))
+	if blind || kind == deletedPrefix || deletes.mayBeUnrecorded(name) {
+		err = errors.Join(err, s.absentees.recordOrReclaim(ctx))
+	}
 	if err == nil && n > 0 {
 		err = s.acknowledgeDelete(ctx, version)
 	}

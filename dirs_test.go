@@ -171,3 +171,25 @@ func TestCloseTellsOfUnsyncedBlocksThatADiskTookAlong(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestTombstonesOfPutsLeaveRoomForThoseOfDeletes(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{ExtraDirs: []string{t.TempDir()}, Disk: 2 << 20, Memory: 16 << 20})
+		r.must(r.Close())
+		r.options.ExtraDirs = nil
+		r.open()
+		r.putMany("block", 100, 3000)
+		var err error
+		var id string
+		for i := 0; err == nil; i++ {
+			id = fmt.Sprint(i, strings.Repeat("x", 900))
+			err = r.tryPut(id, 1, blockd.WithLevel(blockd.MemoryOnly))
+		}
+		r.wantError(err, blockd.ErrDiskFull)
+		r.wantError(r.read(id), blockd.ErrNotFound)
+		for i := range 100 {
+			r.delete(fmt.Sprint("block", i))
+		}
+		r.sync()
+	})
+}

@@ -109,18 +109,21 @@ func wrongSize(got, announced int64) error {
 
 // reserveDisk sets aside room on disk, so that nothing is accepted that could not be saved.
 func (p *put) reserveDisk(ctx context.Context) error {
+	s, size := p.store, p.size
 	if p.level() == MemoryOnly {
-		return nil
+		if !s.table.deletes.blind.Load() {
+			return nil
+		}
+		size = 0 // It needs a tombstone, which must not use up the room that is kept for deletes.
 	}
-	s := p.store
-	if space, ok := s.disk.TryReserve(len(p.id), p.size); ok {
+	if space, ok := s.disk.TryReserve(len(p.id), size); ok {
 		p.space = space
 		return nil
 	}
 	ctx, cancel := s.gate.untilClose(ctx)
 	defer cancel()
 	return s.withDiskRoom(ctx, func() (err error) {
-		p.space, err = s.disk.Reserve(ctx, len(p.id), p.size)
+		p.space, err = s.disk.Reserve(ctx, len(p.id), size)
 		return err
 	})
 }
@@ -204,15 +207,13 @@ func (p *put) commit(ctx context.Context) error {
 	case p.options.Durable:
 		err = record.Sync(ctx)
 		if err == nil && s.disk.Absent() {
-			err = p.buryEarlierVersions(ctx, e.Version)
+			err = p.hideEarlierVersions(ctx, e.Version)
 		}
 		if errors.Is(err, fs.ErrNotExist) { // Its file has been removed, and a whole sync writes it elsewhere.
 			err = s.sync(ctx, verdict.Span{First: e.Version, Last: e.Version})
 		}
-	case p.level() == MemoryOnly && (old.Disk != 0 || s.disk.Absent()):
-		err = s.absentees.recordOrReclaim(ctx)
-	case p.level() == MemoryOnly || p.options.HasTTL: // An earlier version's delete may be unrecorded.
-		err = s.disk.Flush(ctx)
+	case (p.level() == MemoryOnly || p.options.HasTTL) && s.table.deletes.mayBeUnrecorded(p.id):
+		err = s.absentees.recordOrReclaim(ctx) // No earlier version may outlast this one.
 	}
 	if err != nil {
 		return err
@@ -230,15 +231,15 @@ func (p *put) commit(ctx context.Context) error {
 	return err
 }
 
-// buryEarlierVersions writes a durable tombstone if the block has gone again already. That
+// hideEarlierVersions writes a durable tombstone if the block has gone again already. That
 // may have been before a directory was set aside, in which an earlier version's delete is
 // not durable, and then nothing else hides that version.
-func (p *put) buryEarlierVersions(ctx context.Context, version uint64) error {
+func (p *put) hideEarlierVersions(ctx context.Context, version uint64) error {
 	s := p.store
 	if _, exists := s.table.get(p.id); exists {
 		return nil
 	}
-	s.table.deleteVersions(p.id, version, 0)
+	s.table.deleteVersions(p.id, version, entry{})
 	return s.save(ctx)
 }
 
@@ -259,6 +260,7 @@ func (p *put) publish(ctx context.Context, l lock) (old, e entry, err error) {
 	case !p.mayStayUnsaved(old):
 		at, err := p.write(ctx, e)
 		if err != nil {
+			p.disown(e.Version, exists && old.level() != MemoryOnly)
 			return old, e, err
 		}
 		e = e.savedAt(at)
@@ -281,6 +283,16 @@ func (p *put) publish(ctx context.Context, l lock) (old, e entry, err error) {
 		*p.options.Result = backend.PutResult{Version: e.Version, Replaced: replaces}
 	}
 	return old, e, nil
+}
+
+// disown follows a failed write, which may have left a whole record that is not marked dead
+// yet. If the id has a block on disk, the delete of that will cover the record too.
+func (p *put) disown(version uint64, covered bool) {
+	if t := p.store.table; covered {
+		t.deletes.note(p.id)
+	} else {
+		t.deleteVersions(p.id, version+1, entry{})
+	}
 }
 
 func (p *put) newEntry() entry {

@@ -17,8 +17,8 @@ const stageSize = 512 << 10
 // gathered in memory, and carries on to disk when that runs short. Room is made as its
 // bytes arrive, and not before. The context governs the writer too.
 //
-// Unless [WithSize] announces its size, a block in memory is copied once more at
-// Commit. So a [MemoryOnly] one can then take only half of Options.Memory.
+// A block in memory is copied once more at Commit, unless [WithSize] announces its size
+// and neither it nor any other block is [MemoryOnly].
 func (s *Store) Create(ctx context.Context, id string, options ...PutOption) (*Writer, error) {
 	w := &stream{ctx: ctx, put: put{store: s, id: id, options: backend.Apply(options)}}
 	if err := w.start(); err != nil {

@@ -3,6 +3,7 @@ package blockd
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/blockd/blockd/arena"
@@ -16,9 +17,8 @@ const (
 	// A block of up to maxOnHeap bytes that gets no memory is gathered on the heap. That
 	// costs no more than the buffers of a file of its own would, and it can share a file.
 	maxOnHeap = 64 << 10
-	// Where taking memory drops blocks, an announced block gets all of its own only once
-	// this part of it has arrived.
-	earnestPart = 4
+	// From joinInPlaceFrom bytes on, pieces give up their memory as they are joined.
+	joinInPlaceFrom = 256 << 10
 )
 
 // A piece is a part of a block, in the arena or else on the heap.
@@ -96,7 +96,7 @@ func (w *stream) belongsInMemory(size int64) bool {
 	case p.options.HasSize:
 		return s.memory.worthCaching(size)
 	}
-	return s.memory.worthCaching(2 * size) // Commit needs as much again, to copy the pieces into.
+	return s.memory.worthCaching(2 * size) // It may grow far larger yet.
 }
 
 // harmlessNeed is the necessity of memory that the stream can do without, and for which no
@@ -118,8 +118,8 @@ func (w *stream) grow(arrived int64) error {
 	if !w.belongsInMemory(p.size) {
 		return w.moveToDisk()
 	}
-	if earnest := w.earnest(); arrived < earnest {
-		return w.addPiece(min(max(w.written, minPiece), maxPiece, earnest-w.written), p.size)
+	if len(w.pieces) > 0 || arrived < p.size && w.mustArriveFirst() {
+		return w.addPiece(min(max(w.written, minPiece), maxPiece, p.size-w.written), p.size)
 	}
 	if w.borrow(p.size, p.size) {
 		if err := p.takeMemory(w.ctx); err != nil {
@@ -136,15 +136,11 @@ func (w *stream) grow(arrived int64) error {
 	return w.moveToDisk()
 }
 
-// earnest returns how much of an announced block must arrive before it gets its memory.
-func (w *stream) earnest() int64 {
-	p, memory := &w.put, w.put.store.memory
-	mayDropBlocks := p.level() == MemoryOnly || memory.droppable.Load() > 0
-	if !mayDropBlocks || p.size <= minPiece {
-		return 0
-	}
-	u := memory.account.Usage()
-	return min(p.size/earnestPart, (u.Limit-u.Execution-residentCost(p.size))/2) // The pieces have to fit beside it.
+// mustArriveFirst reports whether an announced block is gathered in pieces like any other,
+// because taking all of its memory at once could drop MemoryOnly blocks.
+func (w *stream) mustArriveFirst() bool {
+	p := &w.put
+	return p.size > minPiece && (p.level() == MemoryOnly || p.store.memory.droppable.Load() > 0)
 }
 
 // addPiece makes room for n more bytes of a block that has size or more.
@@ -179,6 +175,9 @@ func (w *stream) addHeapPiece(n int64) {
 // joinPieces makes one run of a block that has arrived in pieces.
 func (w *stream) joinPieces() error {
 	p := &w.put
+	if p.size >= joinInPlaceFrom {
+		return w.joinLarge()
+	}
 	if err := p.takeMemory(w.ctx); err != nil {
 		return err
 	}
@@ -189,6 +188,27 @@ func (w *stream) joinPieces() error {
 		return w.moveTo(make([]byte, p.size))
 	}
 	return w.moveToDisk()
+}
+
+// joinLarge is joinPieces without room for the block twice.
+func (w *stream) joinLarge() (err error) {
+	p := &w.put
+	spans := make([]arena.Span, len(w.pieces))
+	for i, piece := range w.pieces {
+		spans[i] = piece.span
+	}
+	if slices.ContainsFunc(w.pieces, func(piece piece) bool { return piece.span.Len() == 0 }) {
+		return w.moveToDisk() // Some lie on the heap, so memory is short and the level allows it.
+	}
+	p.mem, err = p.store.allocator.join(w.ctx, spans, p.size, p.memoryNeed())
+	if errors.Is(err, ErrNoMemory) && p.memoryNeed() == optional {
+		return w.moveToDisk()
+	}
+	if err != nil {
+		return err
+	}
+	p.data, w.pieces, w.room = p.mem.bytes(), nil, nil
+	return nil
 }
 
 // moveTo copies the pieces to the start of the block's final bytes.

@@ -523,3 +523,61 @@ func TestADeleteMakesRoomForItsTombstone(t *testing.T) {
 		r.sync()
 	})
 }
+
+func TestABusyCacheNeedsNoTombstonesForItsNewBlocks(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		bad := t.TempDir()
+		r := newRig(t, blockd.Options{ExtraDirs: []string{bad}}, segmentsOf(64<<10))
+		r.putMany("old", 40, 3000)
+		r.sync()
+		thaw := r.hang(bad, false)
+		r.putMany("first", 40, 3000)
+		r.wantSetAside(bad)
+
+		r.syncPastLoss()
+		used := r.Stats().DiskUsed
+		for i := range 500 {
+			id := fmt.Sprint("brief", i)
+			r.wantError(r.Delete(t.Context(), id), blockd.ErrNotFound)
+			r.put(id, 100, blockd.WithLevel(blockd.Level(i%3)))
+			r.put(id, 100, blockd.WithLevel(blockd.Level(i%2)))
+			r.delete(id)
+		}
+		r.sync()
+		if grown := r.Stats().DiskUsed - used; grown > 1000 {
+			t.Errorf("the disk holds %d bytes more", grown)
+		}
+		thaw()
+		time.Sleep(5 * time.Second)
+		r.reopen()
+		r.wantAll()
+	})
+}
+
+func TestMemoryOnlyCallsDoNotWaitForTheDeletesOfOtherIDs(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{})
+		r.putMany("saved", 2, 100)
+		thaw := r.hang(r.dir, false)
+		defer thaw()
+		go func() { _ = r.Delete(t.Context(), "saved0") }()
+		synctest.Wait()
+
+		var waited int // An id may share its place in a small table with the deleted one.
+		for i := range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+			id := fmt.Sprint("new", i)
+			err := errors.Join(
+				r.Put(ctx, id, nil, blockd.WithLevel(blockd.MemoryOnly)),
+				r.Delete(ctx, id),
+				r.Put(ctx, id, nil, blockd.WithTTL(time.Hour)))
+			if err != nil {
+				waited++
+			}
+			cancel()
+		}
+		if waited > 2 {
+			t.Errorf("%d of 20 waited", waited)
+		}
+	})
+}

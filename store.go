@@ -94,7 +94,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	s.disk, s.memory.disk = found.disk, found.disk
 	s.gate = newGate()
 	s.heap = heappool.New(options.HeapMemory, storageRegion(options.HeapMemory))
-	deletes := &deleteLog{}
+	deletes := newDeleteLog()
 	s.table = newTable(found, s.memory, s.heap, deletes, s.log, &shared.Lost)
 	s.absentees = newAbsentees(s.table, s.disk, deletes, s.log)
 	s.journal = newJournal(s.table, s.disk, s.log)

@@ -87,14 +87,18 @@ func (t *table) latestVersion() uint64 { return t.nextVersion.Load() - 1 }
 // told what became of it, because a Sync relies on that list.
 func (t *table) publish(l lock, id string, e entry) error {
 	old, exists := l.entry()
+	mayHaveRecords := exists && old.level() != MemoryOnly
+	if !mayHaveRecords || !t.deletes.couldBeAway(old.since()) {
+		e.Flags |= flagRecent
+	}
 	if err := l.set(e); err != nil {
 		t.disk.Delete(e.loc()) // The id had no entry, so this is no earlier version's record.
 		return err
 	}
 	switch {
 	case e.level() == MemoryOnly:
-		if old.Disk != 0 || t.disk.Absent() {
-			t.deleteVersions(id, e.Version, old.loc())
+		if mayHaveRecords || t.deletes.blind.Load() {
+			t.deleteVersions(id, e.Version, old)
 		}
 	case e.saved():
 		t.disk.Replace(old.loc(), e.loc())
@@ -137,7 +141,7 @@ func (t *table) remove(l lock, id string, why cause) (freed int64) {
 	l.writer.Delete()
 	t.heap.Drop(id)
 	if e.level() != MemoryOnly { // The put of a MemoryOnly block has cleared the disk already.
-		t.deleteVersions(id, e.Version+1, e.loc())
+		t.deleteVersions(id, e.Version+1, e)
 	}
 	freed = t.memory.swap(id, e, entry{})
 	t.hidden.add(id, -1)
@@ -155,17 +159,20 @@ func (t *table) remove(l lock, id string, why cause) (freed int64) {
 }
 
 // deleteVersions takes off the disk a locked id's versions below one. The latest of them
-// has its record at a place that may be zero.
-func (t *table) deleteVersions(id string, below uint64, at mmapdisk.Loc) {
+// is that of old, which may be the zero entry.
+func (t *table) deleteVersions(id string, below uint64, old entry) {
+	defer t.deletes.note(id)
 	if !t.deletes.wants(id) {
-		t.disk.Delete(at)
+		t.disk.Delete(old.loc())
 		return
 	}
-	if !t.disk.Absent() {
-		t.disk.Delete(at)
-		at = 0
+	d := deletion{tombstone: deletedID + id, below: below, since: old.since()}
+	if t.disk.Absent() && t.deletes.couldBeAway(d.since) {
+		d.record, d.mustSync = old.loc(), old.Disk != 0
+	} else {
+		t.disk.Delete(old.loc())
 	}
-	t.deletes.add(tombstone{id: deletedID + id, below: below, record: at})
+	t.deletes.hold(d)
 }
 
 // lose enters a range of versions in the log of losses. Versions that have yet to be
@@ -278,7 +285,7 @@ func (t *table) loseRecord(ctx context.Context, id string, isDamaged func(entry)
 // dropRecord leaves an unsaved block with nothing on disk.
 func (t *table) dropRecord(l lock, e entry) {
 	l.update(e.savedAt(0))
-	t.deleteVersions(l.writer.ID(), e.Version, e.loc())
+	t.deleteVersions(l.writer.ID(), e.Version, e)
 }
 
 // hiddenCount counts the entries that are not users' blocks.

@@ -21,12 +21,24 @@ const (
 	// flagStale says that the record is an earlier version's. It is kept, for a
 	// crash to fall back on, until this version has been synced.
 	flagStale = 0b100
+	// flagRecent says that no earlier version had a record in an absent directory when
+	// this one was published, nor was about to get one.
+	flagRecent = 0b1000
 )
 
 func (e entry) level() Level      { return Level(e.Flags & levelMask) }
 func (e entry) stale() bool       { return e.Flags&flagStale != 0 }
 func (e entry) loc() mmapdisk.Loc { return mmapdisk.Loc(e.Disk) }
 func (e entry) copy() *resident   { return residentOf(e.Copy) }
+
+// since returns the version from which on the id's records may lie in a directory that is
+// set aside later, or zero if older ones may lie in one already.
+func (e entry) since() uint64 {
+	if e.Flags&flagRecent == 0 {
+		return 0
+	}
+	return e.Version
+}
 
 // saved reports whether this very version has a record.
 func (e entry) saved() bool { return e.Disk != 0 && !e.stale() }

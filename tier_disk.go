@@ -62,6 +62,9 @@ func (o diskOwner) Shed(ctx context.Context) bool {
 // deletes too. It takes only a leaf lock.
 func (o diskOwner) Lost(first, last uint64, cause error) { o.table.lose(first, last, cause) }
 
+// SetAside is told when a directory is. Nothing is written there from then on.
+func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(max(o.table.latestVersion(), 1)) }
+
 // A claim is an id's lock in the disk's hands.
 type claim struct {
 	table *table

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"slices"
-	"strings"
 
-	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/mmapdisk"
@@ -22,51 +19,10 @@ const (
 	deletedID     = "\x03"
 	deletedPrefix = "\x04"
 
-	// maxTombstones is how many it takes to give up on the absent directories.
+	// maxTombstones is how many it takes to give up on directories that were absent at Open.
+	// One that is set aside later needs none but for the ids that the store had by then.
 	maxTombstones = 100_000
 )
-
-type tombstone struct {
-	id    string
-	below uint64
-	// record, unless zero, is the deleted block's. It stays live until the tombstone is durable,
-	// or a crash could leave an earlier version in the absent directory as the only one.
-	record mmapdisk.Loc
-}
-
-// A deleteLog holds deletes until it is known whether they need tombstones: a
-// directory can fail between a delete and its mark.
-type deleteLog struct {
-	enabled bool // Set by Open, if the store has several directories.
-
-	mu      lockorder.Mutex
-	pending []tombstone
-}
-
-// wants reports whether the delete of an id or a prefix may need a tombstone.
-func (d *deleteLog) wants(name string) bool {
-	return d.enabled && (backend.IsData(name) || strings.HasPrefix(name, backend.Kept))
-}
-
-func (d *deleteLog) holdsRecords() bool {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.ContainsFunc(d.pending, func(t tombstone) bool { return t.record != 0 })
-}
-
-func (d *deleteLog) add(deletes ...tombstone) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.pending = append(d.pending, deletes...)
-}
-
-func (d *deleteLog) takeAll() []tombstone {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	pending := d.pending
-	d.pending = nil
-	return pending
-}
 
 // absentees writes the tombstones for absent directories, and applies them when those return.
 type absentees struct {
@@ -85,9 +41,19 @@ func newAbsentees(table *table, disk *mmapdisk.Disk, deletes *deleteLog, log *sl
 
 // recordDeletes makes the deletes so far survive the process.
 func (a *absentees) recordDeletes(ctx context.Context) error {
-	if !a.deletes.enabled {
-		return a.disk.Flush(ctx)
+	upTo := a.deletes.noted.Load()
+	record := a.disk.Flush
+	if a.deletes.severalDirs {
+		record = a.recordPending
 	}
+	if err := record(ctx); err != nil {
+		return err
+	}
+	raise(&a.deletes.recorded, upTo)
+	return nil
+}
+
+func (a *absentees) recordPending(ctx context.Context) error {
 	if err := a.turn.Take(ctx); err != nil {
 		return err
 	}
@@ -96,10 +62,12 @@ func (a *absentees) recordDeletes(ctx context.Context) error {
 	pending := a.deletes.takeAll()
 	err := a.record(ctx, pending)
 	if errors.Is(err, ErrDiskFull) { // The room for the tombstones has to come from somewhere.
-		a.deleteRecords(pending)
+		for i := range pending {
+			a.deleteRecord(&pending[i])
+		}
 	}
 	if err != nil {
-		a.deletes.add(pending...)
+		a.deletes.hold(pending...)
 	}
 	return err
 }
@@ -119,42 +87,52 @@ func (a *absentees) recordOrReclaim(ctx context.Context) error {
 	return a.recordDeletes(ctx)
 }
 
-// record writes the marks of some deletes and, if a directory is absent, their tombstones.
-func (a *absentees) record(ctx context.Context, deletes []tombstone) error {
-	if !a.disk.Absent() {
-		a.deleteRecords(deletes)
-		err := a.disk.Flush(ctx)
-		if err != nil || !a.disk.Absent() {
+// record writes the marks of some deletes, and the tombstones of those that need one.
+func (a *absentees) record(ctx context.Context, deletions []deletion) error {
+	needsTombstone := func(d *deletion) bool { return a.disk.Absent() && a.deletes.couldBeAway(d.since) }
+	for i := range deletions {
+		if d := &deletions[i]; !needsTombstone(d) {
+			a.deleteRecord(d)
+		}
+	}
+	if err := a.disk.Flush(ctx); err != nil {
+		return err
+	}
+
+	// That may have passed over a directory which has just been set aside.
+	var written []*deletion
+	for i := range deletions {
+		d := &deletions[i]
+		if d.record == 0 && !needsTombstone(d) {
+			continue
+		}
+		if err := a.writeTombstone(ctx, *d); err != nil {
+			return err
+		}
+		written = append(written, d)
+	}
+	for _, d := range written {
+		if err := a.syncTombstone(ctx, *d); err != nil {
 			return err
 		}
 	}
-	for _, t := range deletes {
-		if err := a.writeTombstone(ctx, t); err != nil {
-			return err
-		}
+	for _, d := range written {
+		a.deleteRecord(d)
 	}
-	for _, t := range deletes {
-		if err := a.syncTombstone(ctx, t); err != nil {
-			return err
-		}
-	}
-	a.deleteRecords(deletes)
 	return a.disk.Flush(ctx)
 }
 
-func (a *absentees) deleteRecords(deletes []tombstone) {
-	for i := range deletes {
-		a.disk.Delete(deletes[i].record)
-		deletes[i].record = 0
-	}
+func (a *absentees) deleteRecord(d *deletion) {
+	a.disk.Delete(d.record)
+	d.record = 0
 }
 
-// syncTombstone makes a tombstone durable if a record waits for that.
-func (a *absentees) syncTombstone(ctx context.Context, t tombstone) error {
-	if t.record == 0 {
+// syncTombstone makes a tombstone durable if a record has waited for that.
+func (a *absentees) syncTombstone(ctx context.Context, d deletion) error {
+	if !d.mustSync {
 		return nil
 	}
-	l, err := a.table.lock(ctx, t.id)
+	l, err := a.table.lock(ctx, d.tombstone)
 	if err != nil {
 		return err
 	}
@@ -169,20 +147,21 @@ func (a *absentees) syncTombstone(ctx context.Context, t tombstone) error {
 	return record.Sync(ctx)
 }
 
-func (a *absentees) writeTombstone(ctx context.Context, t tombstone) error {
-	if a.tombstones >= maxTombstones {
+func (a *absentees) writeTombstone(ctx context.Context, d deletion) error {
+	// Giving up would take along a directory that was set aside, whose blocks are still served.
+	if a.tombstones >= maxTombstones && a.deletes.lastAside.Load() == 0 {
 		return a.giveUp(ctx)
 	}
-	l, err := a.table.lock(ctx, t.id)
+	l, err := a.table.lock(ctx, d.tombstone)
 	if err != nil {
 		return err
 	}
 	defer l.unlock()
 	old, exists := l.entry()
-	if old.Version >= t.below && t.record == 0 { // One that has to be synced may lie on a disk that has failed since.
+	if old.Version >= d.below && !d.mustSync { // One that has to be synced may lie on a disk that has failed since.
 		return nil
 	}
-	if err := a.table.writeOwn(ctx, l, t.id, max(t.below, old.Version), nil); err != nil {
+	if err := a.table.writeOwn(ctx, l, d.tombstone, max(d.below, old.Version), nil); err != nil {
 		return err
 	}
 	if !exists {
@@ -196,6 +175,7 @@ func (a *absentees) giveUp(ctx context.Context) error {
 	if err := a.disk.ForgetAbsent(); err != nil {
 		return err
 	}
+	a.deletes.blind.Store(false)
 	return a.clearTombstones(ctx)
 }
 
@@ -204,12 +184,13 @@ func (a *absentees) replay(ctx context.Context, severalDirs bool) error {
 	for _, kind := range []string{deletedID, deletedPrefix} {
 		for id, e := range a.table.scan(kind, "") {
 			a.tombstones++
-			if err := a.apply(ctx, tombstone{id: id, below: e.Version}); err != nil {
+			if err := a.apply(ctx, deletion{tombstone: id, below: e.Version}); err != nil {
 				return err
 			}
 		}
 	}
-	a.deletes.enabled = severalDirs || a.disk.Absent()
+	a.deletes.severalDirs = severalDirs || a.disk.Absent()
+	a.deletes.blind.Store(a.disk.Absent())
 	return a.dropSpentTombstones(ctx)
 }
 
@@ -231,9 +212,9 @@ func (a *absentees) dropSpentTombstones(ctx context.Context) error {
 }
 
 // apply removes the versions that a tombstone covers.
-func (a *absentees) apply(ctx context.Context, t tombstone) error {
-	kind, name := t.id[:1], t.id[1:]
-	covered := func(e entry) bool { return e.Version < t.below }
+func (a *absentees) apply(ctx context.Context, d deletion) error {
+	kind, name := d.tombstone[:1], d.tombstone[1:]
+	covered := func(e entry) bool { return e.Version < d.below }
 	if kind == deletedID {
 		_, err := a.table.removeIf(ctx, name, covered)
 		return err

@@ -46,6 +46,9 @@ type memoryTier struct {
 	limit   atomic.Int64 // Options.Memory, as last set
 	_       [64]byte     // Readers load the fields above, and writers change those below.
 
+	loanMu lockorder.Mutex
+	loan   int64 // what the arena may hand out beyond its limit, as pages that are not touched yet
+
 	unsaved   unsavedList
 	residents atomic.Int64 // all that exist
 	attached  atomic.Int64 // those that the index holds
@@ -67,6 +70,7 @@ func newMemoryTier(limit int64, makeRoom func(context.Context, int64) (int64, er
 		account: unified.NewAccount(unified.Options{Limit: limit, StorageRegion: storageRegion(limit), Evict: makeRoom}),
 	}
 	m.limit.Store(limit)
+	m.loanMu.SetRank(lockorder.Loan)
 	m.unsaved.mu.SetRank(lockorder.Unsaved)
 	return m, nil
 }
@@ -76,6 +80,14 @@ func storageRegion(limit int64) int64 { return limit / 2 }
 
 // arenaLimit leaves the arena room for slabs that are partly empty.
 func arenaLimit(limit int64) int64 { return limit + min(max(limit/4, 256<<10), 8<<20) }
+
+// lendArena changes the loan, and sets the arena's limit to follow that and the store's.
+func (m *memoryTier) lendArena(change int64) {
+	m.loanMu.Lock()
+	defer m.loanMu.Unlock()
+	m.loan += change
+	m.arena.SetLimit(arenaLimit(m.limit.Load()) + m.loan)
+}
 
 // worthCaching reports whether a block that may go to disk should try memory.
 func (m *memoryTier) worthCaching(size int64) bool { return size <= m.limit.Load()/2 }

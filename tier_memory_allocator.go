@@ -38,21 +38,66 @@ func (a *allocator) newResident(ctx context.Context, size int64, need necessity)
 	if err := a.charge(ctx, cost, need); err != nil {
 		return nil, err
 	}
-	data, err := a.allocate(ctx, int(size), need)
+	r, err := a.allocateResident(ctx, size, need)
 	if err != nil {
 		a.memory.account.ReleaseStorage(cost)
+	}
+	return r, err
+}
+
+// allocateResident is newResident once the account has been charged.
+func (a *allocator) allocateResident(ctx context.Context, size int64, need necessity) (*resident, error) {
+	data, err := a.allocate(ctx, int(size), need)
+	if err != nil {
 		return nil, err
 	}
 	self, err := a.allocate(ctx, residentSize, need)
 	if err != nil {
 		a.memory.arena.Free(data)
-		a.memory.account.ReleaseStorage(cost)
 		return nil, err
 	}
 	r := residentIn(self)
 	r.Data = data
 	r.Pin()
 	a.memory.residents.Add(1)
+	return r, nil
+}
+
+// trimEvery is by how much the arena may pass its limit while buffers are joined.
+const trimEvery = 2 << 20
+
+// join makes a resident of the first size bytes in some buffers, which it frees unless it
+// fails. The resident takes over their charge, and each page that it touches follows one
+// that they have given back, so a block can be joined in no more memory than its own.
+func (a *allocator) join(ctx context.Context, buffers []arena.Span, size int64, need necessity) (*resident, error) {
+	m, cost := a.memory, residentCost(size)
+	var held int64
+	for _, buffer := range buffers {
+		held += arena.Footprint(buffer.Len())
+	}
+	lacking := max(cost-held, 0)
+	if err := a.charge(ctx, lacking, need); err != nil {
+		return nil, err
+	}
+	m.lendArena(cost)
+	defer m.lendArena(-cost)
+	r, err := a.allocateResident(ctx, size, need)
+	if err != nil {
+		m.account.ReleaseStorage(lacking)
+		return nil, err
+	}
+
+	rest, untrimmed := r.bytes(), 0
+	for _, buffer := range buffers {
+		rest = rest[copy(rest, buffer.Bytes()):]
+		m.arena.Free(buffer)
+		untrimmed += buffer.Len()
+		if untrimmed >= trimEvery {
+			m.arena.Trim()
+			untrimmed = 0
+		}
+	}
+	m.account.ReleaseStorage(held + lacking - cost)
 	return r, nil
 }
 
@@ -147,7 +192,7 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 	m := a.memory
 	m.limit.Store(limit)
 	m.policy.SetBudget(limit)
-	m.arena.SetLimit(arenaLimit(limit))
+	m.lendArena(0)
 	var wait backoff
 	for {
 		err := m.account.SetLimit(ctx, limit, storageRegion(limit))

@@ -180,6 +180,8 @@ func (b *batch) save(ctx context.Context) (wrote bool, err error) {
 			block.lock.update(e.savedAt(write.Loc))
 			b.disk.Replace(e.loc(), write.Loc)
 			saved = append(saved, block.resident)
+		} else { // The failed write may have left a record, which is dead from the next flush on.
+			b.table.deletes.note(string(write.ID))
 		}
 	}
 	b.memory.unsaved.remove(saved...)

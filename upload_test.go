@@ -2,6 +2,7 @@ package blockd_test
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -90,7 +91,7 @@ func TestAnUploadDropsMemoryOnlyBlocksOnlyOnceItsBytesArrive(t *testing.T) {
 			r.wantEvicted(0)
 			r.write(w, 1400<<10)
 			r.must(w.Commit())
-			r.wantEvicted(1500 << 10 * 5 / 4 / cacheBlock)
+			r.wantEvicted(1500 << 10 / cacheBlock)
 			r.must(r.View(t.Context(), "large", func(b []byte) error {
 				if !bytes.Equal(b, append(blocktest.Data(1, 100<<10), blocktest.Data(1, 1400<<10)...)) {
 					t.Error("the block has other bytes")
@@ -234,5 +235,31 @@ func TestExpiredBlocksMakeRoomBeforeAnyOther(t *testing.T) {
 				r.wantAll()
 			})
 		}
+	}
+}
+
+func TestAnUploadOfNearlyAllMemoryDropsBlocksOnlyForWhatHasArrived(t *testing.T) {
+	const memory, size = 16 << 20, 15 << 20
+	for _, options := range [][]blockd.PutOption{{blockd.WithSize(size)}, nil} {
+		inFakeTime(t, func(t *testing.T) {
+			r := newRig(t, blockd.Options{Memory: memory})
+			for i := range 200 {
+				r.put(fmt.Sprint(i), 64<<10, blockd.WithLevel(blockd.MemoryOnly))
+			}
+			data := blocktest.Data(7, size)
+			w := r.create("large", append(options, blockd.WithLevel(blockd.MemoryOnly))...)
+			_, err := w.Write(data[:1<<20])
+			r.must(err)
+			r.put("other", 256<<10, blockd.WithLevel(blockd.MemoryOnly))
+			r.wantEvicted(0)
+
+			_, err = w.Write(data[1<<20:])
+			r.must(errors.Join(err, w.Commit()))
+			r.held["large"] = recipe{7, size}
+			r.must(r.read("large"))
+			if used, arena := r.Stats().MemoryUsed, r.ArenaStats(); used > memory || arena.Resident > memory*5/4 || arena.Allocated != used {
+				t.Errorf("%d bytes are used, and the arena has %+v", used, arena)
+			}
+		})
 	}
 }

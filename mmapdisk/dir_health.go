@@ -111,6 +111,9 @@ func (l *ledger) withdraw(dir *dir, to standing, cause error) {
 	l.absent.Store(true)
 	l.withdrawals++
 	l.setStanding(dir, to)
+	if l.listener != nil {
+		l.listener.SetAside()
+	}
 	l.reportLossOf(dir, cause)
 }
 

@@ -24,6 +24,8 @@ func (r *versionRange) add(version uint64) {
 // sweep it knows more than the disk does, so those are not reported.
 type lossListener interface {
 	Lost(first, last uint64, cause error)
+	// SetAside is called when a directory has been, before any loss of it is reported.
+	SetAside()
 }
 
 // reportLossOf reports what nobody can vouch for now that a directory is set aside: what

@@ -101,6 +101,8 @@ const (
 	Task
 	// Values guards the table of decoded values.
 	Values
+	// Loan orders the changes of the arena's limit.
+	Loan
 	// Unsaved guards the list of blocks that have yet to be written.
 	Unsaved
 	// Policy guards the queues of package evict.
