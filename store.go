@@ -145,7 +145,11 @@ func (s *Store) Close() error {
 	if saveErr == nil && deletesErr == nil {
 		s.journal.close(ctx)
 	}
-	if err := errors.Join(valuesErr, scratchErr, saveErr, deletesErr, s.release()); err != nil {
+	releaseErr := s.release()
+	if lost := s.table.lostSinceSync.Load(); releaseErr == nil && lost != nil {
+		releaseErr = *lost
+	}
+	if err := errors.Join(valuesErr, scratchErr, saveErr, deletesErr, releaseErr); err != nil {
 		return fmt.Errorf("close store: %w", err)
 	}
 	return nil

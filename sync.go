@@ -110,6 +110,7 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 		}
 		again = s.table.unsavedAgain.Load() != before
 	}
+	s.table.lostSinceSync.Store(nil)
 	return s.table.losses.Judge(writes)
 }
 

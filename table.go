@@ -33,7 +33,8 @@ type table struct {
 	puts, usersDeletes atomic.Int64 // by callers, and not by the store itself
 	removals           [causes]atomic.Int64
 	losses             verdict.Log
-	unsavedAgain       atomic.Int64 // counts the blocks in memory that have lost their records
+	lostSinceSync      atomic.Pointer[error] // for Close, after which no Sync can tell of it
+	unsavedAgain       atomic.Int64          // counts the blocks in memory that have lost their records
 }
 
 func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,

@@ -60,10 +60,13 @@ func (o diskOwner) Shed(ctx context.Context) bool {
 // Lost is told that writes with versions from first to last may be gone, so that Sync
 // can tell their callers. A last of math.MaxUint64 means all up to now, and so the
 // deletes too. It takes only a leaf lock.
-func (o diskOwner) Lost(first, last uint64, cause error) { o.table.lose(first, last, cause) }
+func (o diskOwner) Lost(first, last uint64, cause error) {
+	o.table.lose(first, last, cause)
+	o.table.lostSinceSync.Store(&cause)
+}
 
 // SetAside is told when a directory is. Nothing is written there from then on.
-func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(max(o.table.latestVersion(), 1)) }
+func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(o.table.newVersion()) }
 
 // A claim is an id's lock in the disk's hands.
 type claim struct {

@@ -22,6 +22,8 @@ const (
 	// maxTombstones is how many it takes to give up on directories that were absent at Open.
 	// One that is set aside later needs none but for the ids that the store had by then.
 	maxTombstones = 100_000
+	// maxMarkedBytes bounds the memory of the deletes whose marks may not be durable yet.
+	maxMarkedBytes = 1 << 20
 )
 
 // absentees writes the tombstones for absent directories, and applies them when those return.
@@ -31,8 +33,13 @@ type absentees struct {
 	deletes *deleteLog
 	log     *slog.Logger
 
-	turn       wake.Turn // guards the count
+	turn       wake.Turn // guards the rest
 	tombstones int
+	// marked has deletes that were recorded by their marks alone. Until those are durable,
+	// the deletes need tombstones after all if a directory is set aside.
+	marked      []deletion
+	markedBytes int
+	markedSince uint64 // deletes.lastAside when they were last looked at
 }
 
 func newAbsentees(table *table, disk *mmapdisk.Disk, deletes *deleteLog, log *slog.Logger) *absentees {
@@ -60,6 +67,10 @@ func (a *absentees) recordPending(ctx context.Context) error {
 	defer a.turn.Give()
 
 	pending := a.deletes.takeAll()
+	if aside := a.deletes.lastAside.Load(); aside != a.markedSince {
+		pending = append(pending, a.marked...)
+		a.marked, a.markedBytes, a.markedSince = nil, 0, aside
+	}
 	err := a.record(ctx, pending)
 	if errors.Is(err, ErrDiskFull) { // The room for the tombstones has to come from somewhere.
 		for i := range pending {
@@ -68,8 +79,22 @@ func (a *absentees) recordPending(ctx context.Context) error {
 	}
 	if err != nil {
 		a.deletes.hold(pending...)
+		return err
 	}
-	return err
+	a.trimMarked(ctx)
+	return nil
+}
+
+// trimMarked syncs the disk if that is the only way to forget enough deletes. If it fails,
+// the next Sync meets the failure again.
+func (a *absentees) trimMarked(ctx context.Context) {
+	if a.markedBytes < maxMarkedBytes {
+		return
+	}
+	err := a.disk.Sync(ctx)
+	if err == nil && a.deletes.lastAside.Load() == a.markedSince {
+		a.marked, a.markedBytes = nil, 0
+	}
 }
 
 // recordOrReclaim is recordDeletes for a caller who holds no lock, and so can have the disk
@@ -104,6 +129,8 @@ func (a *absentees) record(ctx context.Context, deletions []deletion) error {
 	for i := range deletions {
 		d := &deletions[i]
 		if d.record == 0 && !needsTombstone(d) {
+			a.marked = append(a.marked, *d)
+			a.markedBytes += len(d.tombstone) + deletionSize
 			continue
 		}
 		if err := a.writeTombstone(ctx, *d); err != nil {

@@ -24,6 +24,9 @@ type deletion struct {
 	mustSync bool
 }
 
+// deletionSize is about what a deletion takes, without its id.
+const deletionSize = 64
+
 // A deleteLog knows the deletes that would not survive the process yet.
 type deleteLog struct {
 	seed maphash.Seed
@@ -37,7 +40,7 @@ type deleteLog struct {
 	severalDirs bool // set by Open
 	// blind says that a directory was absent at Open, so the index may not know its blocks.
 	blind atomic.Bool
-	// lastAside is the latest version when a directory was last set aside, or zero.
+	// lastAside is a version that was taken when a directory was last set aside, or zero.
 	lastAside atomic.Uint64
 
 	mu      lockorder.Mutex
