@@ -60,9 +60,11 @@ func (o diskOwner) Shed(ctx context.Context) bool {
 // Lost is told that writes with versions from first to last may be gone, so that Sync
 // can tell their callers. A last of math.MaxUint64 means all up to now, and so the
 // deletes too. It takes only a leaf lock.
-func (o diskOwner) Lost(first, last uint64, cause error) {
+func (o diskOwner) Lost(first, last uint64, synced bool, cause error) {
 	o.table.lose(first, last, cause)
-	o.table.lostSinceSync.Store(&cause)
+	if !synced {
+		o.table.lostSinceSync.Store(&cause)
+	}
 }
 
 // SetAside is told when a directory is. Nothing is written there from then on.

@@ -23,7 +23,8 @@ func (r *versionRange) add(version uint64) {
 // over from [Disk.Sync]. It is called under ledger.mu. Of the records that it is asked to
 // sweep it knows more than the disk does, so those are not reported.
 type lossListener interface {
-	Lost(first, last uint64, cause error)
+	// Lost is told of versions that may be gone, and whether they had been synced.
+	Lost(first, last uint64, synced bool, cause error)
 	// SetAside is called when a directory has been, before any loss of it is reported.
 	SetAside()
 }
@@ -40,22 +41,22 @@ func (l *ledger) reportLossOf(dir *dir, cause error) {
 		}
 		if s.live > 0 && l.unsynced[s]&changedRecords != 0 {
 			l.lost = cause
-			l.tellListener(s.atRisk, cause)
+			l.tellListener(s.atRisk, false, cause)
 		}
 		if s.live > 0 && vanished {
-			l.tellListener(s.versions, cause)
+			l.tellListener(s.versions, true, cause)
 		}
 		deletesAtRisk = deletesAtRisk || l.unsynced[s]&changedMarks != 0
 	}
 	if deletesAtRisk { // Deletes leave no version behind, so any may be among them.
 		l.lost = cause
-		l.tellListener(versionRange{0, math.MaxUint64, true}, cause)
+		l.tellListener(versionRange{0, math.MaxUint64, true}, false, cause)
 	}
 }
 
-func (l *ledger) tellListener(versions versionRange, cause error) {
+func (l *ledger) tellListener(versions versionRange, synced bool, cause error) {
 	if versions.any && l.listener != nil {
-		l.listener.Lost(versions.first, versions.last, cause)
+		l.listener.Lost(versions.first, versions.last, synced, cause)
 	}
 }
 
