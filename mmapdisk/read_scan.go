@@ -9,8 +9,9 @@ import (
 )
 
 // A scan begins with a cold read, and goes on while reads follow each other in the file.
-// The disk is kept ahead of it by as much as it has read, so at most half of what is
-// fetched can be in vain.
+// The disk is kept ahead of it by about as much as it has read, which bounds what is
+// fetched in vain. Blocks that were put in order lie only roughly so, and a scan bears with
+// that: a read may jump to anywhere that has been asked for, and one that goes back is let be.
 const (
 	// maxGap is how far a read may begin after the last, and still follow it.
 	maxGap = 12 << 10
@@ -21,8 +22,8 @@ const (
 	// Until then, a record counts only if no more than maxSeeks other reads went to the
 	// disk since the last. Random reads would add up to scans otherwise.
 	maxSeeks = 4
-	// maxAhead is the furthest that the disk is kept ahead.
-	maxAhead = 4 * vfs.Stride
+	// maxAhead is how far the disk is kept ahead at most, and then to the end of that stride.
+	maxAhead = 3 * vfs.Stride
 	// scanBatch is how much a scan of small records fetches at once.
 	scanBatch = 256 << 10
 	// A scan that pauses for scanLife is over.
@@ -107,19 +108,18 @@ func (sc *scan) advance(d demand, seeks uint32) {
 
 // reach returns how far the file should have been asked for.
 func (sc *scan) reach(d demand) int64 {
-	reach := max(d.to, d.until)
+	lead := min(sc.covered, maxAhead)
+	guess := d.to + lead
+	if lead >= vfs.Stride/2 {
+		guess = alignUp(guess, vfs.Stride)
+	}
 	switch {
-	case d.steered:
-	case sc.records >= scanFrom:
-		reach = max(reach, d.to+sc.covered)
-	case sc.covered >= streamFrom:
-		reach = max(reach, min(d.to+sc.covered, d.record.to))
+	case d.steered, sc.records < scanFrom && sc.covered < streamFrom:
+		guess = 0
+	case sc.records < scanFrom:
+		guess = min(guess, d.record.to)
 	}
-	reach = min(reach, d.to+maxAhead)
-	if reach-d.to > vfs.Stride && reach != d.until && reach != d.record.to {
-		reach &^= vfs.Stride - 1
-	}
-	return reach
+	return max(d.to, guess, min(d.until, alignUp(d.to+maxAhead, vfs.Stride)))
 }
 
 // serve is fetch for a read that may be part of a scan, which it keeps the disk ahead of.
@@ -148,11 +148,12 @@ func (s *segment) serve(ctx context.Context, mem []byte, d demand) (cold bool, e
 
 	// The disk is asked for a good part of the lead at once.
 	more := stretch{max(sc.ahead, d.to), reach}
-	if more.length() > (reach-d.to)/4 && s.readAhead(more) {
+	asked := more.length() > (reach-d.to)/8 && s.readAhead(more)
+	if asked {
 		sc.ahead = reach
 	}
 	s.paging.keep(sc, place)
-	if d.to+maxGap >= end && d.record.to == end {
+	if asked && reach > end || d.to+maxGap >= end && d.record.to == end {
 		s.handOn(sc)
 	}
 	if !cold {
@@ -167,7 +168,7 @@ func (s *segment) serve(ctx context.Context, mem []byte, d demand) (cold bool, e
 	return true, s.advise(ctx, vfs.PageIn, batch.pages(mem))
 }
 
-// handOn lets a scan that has come to the segment's end go on in the next.
+// handOn lets a scan that nears the segment's end go on in the next.
 func (s *segment) handOn(sc scan) {
 	next, shift := s.pinNext()
 	if next == nil {
