@@ -99,13 +99,11 @@ func (dir *dir) carryOut(orders []order) {
 	defer func() { <-dir.aheadSlots }()
 	for _, o := range orders {
 		for o.s != nil {
-			s := o.s
-			end := s.filled.Load()
-			s.request(context.Background(), stretch{o.from, min(o.to, end)})
+			s, span := o.s, o.s.strides()
+			s.request(context.Background(), stretch{o.from, min(o.to, span)})
 			o.s = nil
-			if o.to > end {
-				next, shift := s.pinNext()
-				o = order{next, stretch{max(o.from, end) + shift, o.to + shift}}
+			if o.to > span {
+				o = order{s.pinNext(), stretch{max(o.from-span, 0), o.to - span}}
 			}
 			s.unpin()
 		}

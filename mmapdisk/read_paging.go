@@ -33,6 +33,7 @@ type pager struct {
 	wary      atomic.Int32  // how many more reads have to ask
 	coldReads atomic.Uint32 // reads that waited for the disk, and runs of reading ahead
 	seeks     atomic.Uint32 // those of the reads that continued no scan
+	longScan  atomic.Int64  // when one was last read ahead of, in Unix nanoseconds
 }
 
 // doubts reports whether a read of n bytes that have been read before should ask.

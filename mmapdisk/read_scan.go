@@ -15,6 +15,11 @@ import (
 const (
 	// maxGap is how far a read may begin after the last, and still follow it.
 	maxGap = 12 << 10
+	// wideGap takes its place for scanWake after a long scan has been read ahead of. Blocks
+	// that stayed in memory for longer than their neighbours lie strewn among later ones,
+	// and the scan's reader goes to and fro.
+	wideGap  = 512 << 10
+	scanWake = 50 * time.Millisecond
 	// A scan is read ahead of within its record once it has covered streamFrom bytes, and
 	// beyond that once it has come to scanFrom records.
 	streamFrom = 4 * ChunkSize
@@ -29,6 +34,14 @@ const (
 	// A scan that pauses for scanLife is over.
 	scanLife = time.Second
 )
+
+// gap returns how far a read may begin after the last just now.
+func (p *pager) gap() int64 {
+	if last := p.longScan.Load(); last != 0 && time.Since(time.Unix(0, last)) < scanWake {
+		return wideGap
+	}
+	return maxGap
+}
 
 // A demand is a stretch that a read is about to touch.
 type demand struct {
@@ -45,8 +58,8 @@ type scan struct {
 	seeks   uint32 // pager.seeks at that time
 	covered int64  // bytes
 	records int
-	// The file is in memory up to ready, and has been asked for up to ahead. An offset past the
-	// segment's last record stands for one in the next segment.
+	// The file is in memory up to ready, and has been asked for up to ahead. The next segment's
+	// offsets follow on from [segment.strides].
 	ready, ahead int64
 }
 
@@ -59,7 +72,7 @@ type segmentPaging struct {
 
 // find returns the latest scan that a read from an offset continues, and its place. If there
 // is none, it returns an empty one, and the place of the shortest.
-func (p *segmentPaging) find(from int64) (found scan, place int) {
+func (p *segmentPaging) find(from, gap int64) (found scan, place int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.scans == nil {
@@ -71,7 +84,7 @@ func (p *segmentPaging) find(from int64) (found scan, place int) {
 		switch {
 		case now.Sub(sc.when) > scanLife:
 			sc.covered = 0
-		case sc.last.from <= from && from <= max(sc.last.to+maxGap, sc.ahead) && sc.when.After(found.when):
+		case sc.last.from <= from && from <= max(sc.last.to+gap, sc.ahead) && sc.when.After(found.when):
 			found, place = *sc, i
 		}
 		if sc.covered < p.scans[shortest].covered {
@@ -125,7 +138,7 @@ func (sc *scan) reach(d demand) int64 {
 // serve is fetch for a read that may be part of a scan, which it keeps the disk ahead of.
 func (s *segment) serve(ctx context.Context, mem []byte, d demand) (cold bool, err error) {
 	pager := &s.ledger.pager
-	sc, place := s.paging.find(d.from)
+	sc, place := s.paging.find(d.from, pager.gap())
 	if d.to <= sc.last.to {
 		return s.fetch(ctx, mem, d.stretch)
 	}
@@ -151,9 +164,12 @@ func (s *segment) serve(ctx context.Context, mem []byte, d demand) (cold bool, e
 	asked := more.length() > (reach-d.to)/8 && s.readAhead(more)
 	if asked {
 		sc.ahead = reach
+		if sc.records >= scanFrom && sc.covered >= maxAhead {
+			pager.longScan.Store(time.Now().UnixNano())
+		}
 	}
 	s.paging.keep(sc, place)
-	if asked && reach > end || d.to+maxGap >= end && d.record.to == end {
+	if asked && reach > s.strides() || d.to+maxGap >= end && d.record.to == end {
 		s.handOn(sc)
 	}
 	if !cold {
@@ -161,29 +177,31 @@ func (s *segment) serve(ctx context.Context, mem []byte, d demand) (cold bool, e
 	}
 	// A reader that has caught up must not fetch pages of what is coming as a whole.
 	for off := batch.from &^ (vfs.Stride - 1); off < batch.to; off += vfs.Stride {
-		if off >= d.to-sc.covered && off+vfs.Stride <= min(reach, end) {
+		if off >= d.to-sc.covered && off+vfs.Stride <= reach {
 			s.preload(ctx, off)
 		}
 	}
 	return true, s.advise(ctx, vfs.PageIn, batch.pages(mem))
 }
 
+// strides returns where the stride ends that has the segment's last record.
+func (s *segment) strides() int64 { return alignUp(s.filled.Load(), vfs.Stride) }
+
 // handOn lets a scan that nears the segment's end go on in the next.
 func (s *segment) handOn(sc scan) {
-	next, shift := s.pinNext()
+	next := s.pinNext()
 	if next == nil {
 		return
 	}
 	defer next.unpin()
-	start := s.filled.Load() + shift
-	sc.last, sc.ready, sc.ahead = stretch{start, start}, 0, sc.ahead+shift
-	_, place := next.paging.find(start)
+	start := next.word(0).offset()
+	sc.last, sc.ready, sc.ahead = stretch{start, start}, 0, sc.ahead-s.strides()
+	_, place := next.paging.find(start, maxGap)
 	next.paging.keep(sc, place)
 }
 
-// pinNext returns the segment that was filled after s in its directory, or nil. Adding
-// shift to an offset past the last record of s makes it an offset in there.
-func (s *segment) pinNext() (next *segment, shift int64) {
+// pinNext returns the segment that was filled after s in its directory, or nil.
+func (s *segment) pinNext() *segment {
 	l := s.ledger
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -192,8 +210,8 @@ func (s *segment) pinNext() (next *segment, shift int64) {
 		e = e.Next()
 		if next := e.Value.(*segment); next.dir == s.dir {
 			next.pins.Add(1)
-			return next, next.word(0).offset() - s.end
+			return next
 		}
 	}
-	return nil, 0
+	return nil
 }
