@@ -7,6 +7,9 @@ import (
 	"github.com/blockd/blockd/internal/backend"
 )
 
+// mergeLead is how much of the page cache the runs of a merge share for reading ahead.
+const mergeLead = 64 << 20
+
 // readMemory returns how much memory openRuns needs.
 func readMemory(runs []run) int {
 	if len(runs) == 0 {
@@ -25,7 +28,7 @@ func openRuns(ctx context.Context, store *blockd.Store, runs []run, mem []byte) 
 	cursors, readers := make([]cursor, len(runs)), make([]runReader, len(runs))
 	used := maxFrame
 	for i, r := range runs {
-		readers[i] = runReader{ctx: backend.Inside(ctx), store: store, pieces: r.pieces}
+		readers[i] = runReader{ctx: backend.Inside(ctx), store: store, pieces: r.pieces, lead: mergeLead / int64(len(runs))}
 		frame := mem[used:][:r.widest]
 		used += r.widest
 		cursors[i] = cursor{shared: r.shared, frames: &frameReader{
@@ -55,9 +58,10 @@ func closeRuns(readers []runReader) {
 type runReader struct {
 	ctx    context.Context
 	store  *blockd.Store
-	pieces []piece       // from the current one on
-	start  int64         // of the current piece in the run
-	block  *blockd.Block // the current piece, if it is open
+	pieces []piece        // from the current one on
+	start  int64          // of the current piece in the run
+	lead   int64          // how far the disk is kept ahead
+	block  *leadingReader // the current piece, if it is open
 }
 
 // ReadAt is where all bytes of runs are read. They lie in one piece, as every frame does.
@@ -68,9 +72,11 @@ func (r *runReader) ReadAt(p []byte, off int64) (n int, err error) {
 		}
 	}
 	if r.block == nil {
-		if r.block, err = r.store.Get(r.ctx, r.pieces[0].id); err != nil {
+		block, err := r.store.Get(r.ctx, r.pieces[0].id)
+		if err != nil {
 			return 0, err
 		}
+		r.block = readAhead(block, block.Size(), r.lead)
 	}
 	return r.block.ReadAt(p, off-r.start)
 }
