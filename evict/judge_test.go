@@ -20,7 +20,7 @@ func TestJudgePrefersTheBlockUsedMore(t *testing.T) {
 			want                 bool
 		}{{often, seldom, true}, {seldom, often, false}, {never, unused, false}, {often, often, false}} {
 			if got := j.prefers(c.candidate, c.incumbent); got != c.want {
-				t.Errorf("prefers(%d, %d) = %t")
+				t.Errorf("prefers(%d, %d) = %t", c.candidate, c.incumbent, got)
 			}
 		}
 	})
