@@ -22,6 +22,8 @@ const (
 	// After an answer that was not expected, all reads ask until this many have found their pages.
 	waryReads = 256
 
+	// tinyRecord is the length up to which a read's time goes to waiting for single cache lines.
+	tinyRecord = 8<<10 + sectorSize
 	// smallRecord is the length up to which a record is fetched whole, whatever is read of it.
 	smallRecord = 2*ChunkSize + 4<<10
 	// window is the most that a read fetches at once. It covers the records that share a segment.
@@ -95,6 +97,9 @@ func (r *Record) fetchToOpen(ctx context.Context, wholeUpTo int64) (err error) {
 		want.to, want.seen, stake = record.from+maxHeader+ChunkSize, flags.has(flagSeen|flagVerified), 0
 	}
 	if want.seen && !r.s.ledger.pager.doubts(stake) {
+		if record.length() <= tinyRecord {
+			touchLines(r.mem, record)
+		}
 		return nil
 	}
 	if r.cold, err = r.s.serve(ctx, r.mem, want); err != nil {
@@ -106,6 +111,19 @@ func (r *Record) fetchToOpen(ctx context.Context, wholeUpTo int64) (err error) {
 		r.s.flag(r.ordinal, flagSeen)
 	}
 	return err
+}
+
+// touchLines loads bytes from all over a record, but not from the padding that may end it.
+// The processor waits for these together, and would for the header, the end and the block
+// one after another. It is not inlined, so that the loads stay.
+//
+//go:noinline
+func touchLines(mem []byte, record stretch) (sum byte) { //nolint:unparam // see above
+	const line = 64
+	for at := min(record.to-line, int64(len(mem))) - 1; at > record.from; at -= 4 * line {
+		sum += mem[at] + mem[record.from]
+	}
+	return sum
 }
 
 // fetchIfInDoubt is fetchChunks, unless the bytes are taken to be in memory.
