@@ -44,7 +44,7 @@ func (r *reader) reload(ctx context.Context, id string, p *pin) error {
 	switch {
 	case !r.memory.worthCaching(size):
 		return nil
-	case size >= largeBlock && p.record.Viewable() && !p.record.Cold() && r.passedOver.add(p.entry.Version) < hotStreak:
+	case size >= largeBlock && r.servedAsWell(p):
 		return nil
 	case size >= largeBlock && !p.whole:
 		p.reloadIfRead = true
@@ -57,6 +57,15 @@ func (r *reader) reload(ctx context.Context, id string, p *pin) error {
 	}
 	r.reloadLater(id)
 	return nil
+}
+
+// servedAsWell reports whether a large block should stay in the page cache. Idle memory is
+// no reason to copy it. Where blocks compete for memory, the policy names only those that
+// it expects to be read again soon.
+func (r *reader) servedAsWell(p *pin) bool {
+	limit := r.memory.limit.Load()
+	idle := r.memory.cached.Load() < limit-limit/4
+	return idle && p.record.Viewable() && !p.record.Cold() && r.passedOver.add(p.entry.Version) < hotStreak
 }
 
 func (r *reader) reloadLater(id string) {
