@@ -267,6 +267,28 @@ func TestOnlyAStaleReadWorksWhileEtcdIsDown(t *testing.T) {
 	r.await("puts work again", func() bool { return n.Put(t.Context(), "b", nil) == nil })
 }
 
+func TestListingsInLineFailTogetherWhileEtcdIsDown(t *testing.T) {
+	r := newRig(t, 1)
+	n := r.nodes[0]
+	n.put("a", 1000)
+	list := func() error {
+		for _, err := range n.List(t.Context(), "") {
+			return err
+		}
+		return errors.New("the listing is empty")
+	}
+	r.etcd.Stop()
+	start := time.Now()
+	blocktest.InParallel(t, 40, func(int) error {
+		if err := list(); !errors.Is(err, blockd.ErrUnavailable) || time.Since(start) > 8*time.Second {
+			return fmt.Errorf("after %v: %w", time.Since(start), err)
+		}
+		return nil
+	})
+	r.etcd.Resume()
+	r.await("listings work again", func() bool { return list() == nil })
+}
+
 func TestNodesProveThemselvesOverTLS(t *testing.T) {
 	authority := certtest.New()
 	r := newRig(t, 2, replicas(2), func(r *rig) {

@@ -6,11 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"sync/atomic"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 
@@ -51,12 +54,19 @@ const (
 	// Scans share scanBytes for their pages, as far as each can have minPageSize keys.
 	scanBytes   = 2 << 20
 	minPageSize = 16
+	// pagesAtOnce is how many pages a node asks for at a time. More would only queue in etcd,
+	// against their timeouts and ahead of the membership's renewal, and gRPC takes a buffer
+	// of a mebibyte for each reply over 32 KiB.
+	pagesAtOnce = 4
 )
 
 // An etcd is a client that keeps to one cluster's keys.
 type etcd struct {
 	client *clientv3.Client
 	prefix string
+
+	pageTurns   *semaphore.Weighted
+	pageFailure atomic.Pointer[error] // the latest
 }
 
 func dialEtcd(ctx context.Context, o *Options) (*etcd, error) {
@@ -70,7 +80,7 @@ func dialEtcd(ctx context.Context, o *Options) (*etcd, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &etcd{client, "blockd/" + o.Cluster + "/"}
+	e := &etcd{client: client, prefix: "blockd/" + o.Cluster + "/", pageTurns: semaphore.NewWeighted(pagesAtOnce)}
 	ctx, cancel := context.WithTimeout(ctx, joinTimeout)
 	defer cancel()
 	if _, err := client.Get(ctx, e.prefix+clusterKey); err != nil {
@@ -170,12 +180,11 @@ func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.
 		keySize := int64(blockd.MaxIDLength) // until a page has shown better
 		for next, limit := n.etcd.prefix+max(prefix, from), int64(pageSize/8); next < end; limit = min(2*limit, pageSize) {
 			limit = min(limit, max(scanBytes/n.scans.Load()/keySize, minPageSize))
-			reply, err := n.guarded(ctx, clientv3.OpGet(next, clientv3.WithRange(end), clientv3.WithLimit(limit)))
+			page, err := n.page(ctx, next, end, limit)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			page := reply.Responses[0].GetResponseRange()
 			for _, kv := range page.Kvs {
 				next, keySize = string(kv.Key)+"\x00", int64(len(kv.Key)+len(kv.Value))
 				if !yield(kv, nil) {
@@ -187,4 +196,25 @@ func (n *Node) scan(ctx context.Context, prefix, from string) iter.Seq2[*mvccpb.
 			}
 		}
 	}
+}
+
+// page gets up to limit keys of a range when its turn comes. If a page fails meanwhile,
+// so does this one, or a line of scans would wait out etcd's timeout one after another.
+func (n *Node) page(ctx context.Context, from, end string, limit int64) (*etcdserverpb.RangeResponse, error) {
+	earlier := n.etcd.pageFailure.Load()
+	if err := n.etcd.pageTurns.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer n.etcd.pageTurns.Release(1)
+	if latest := n.etcd.pageFailure.Load(); latest != earlier {
+		return nil, *latest
+	}
+	reply, err := n.guarded(ctx, clientv3.OpGet(from, clientv3.WithRange(end), clientv3.WithLimit(limit)))
+	if err != nil {
+		if ctx.Err() == nil {
+			n.etcd.pageFailure.Store(&err)
+		}
+		return nil, err
+	}
+	return reply.Responses[0].GetResponseRange(), nil
 }
