@@ -33,6 +33,9 @@ type conn struct {
 
 	inHead    bool            // net/http is reading a request's head
 	headLines int             // see readHead
+	headBytes int             // see longHead
+	parsers   chan struct{}   // the listener's
+	parsing   bool            // c has an element in parsers
 	whole     bool            // all of the request has come
 	early     atomic.Bool     // something was sent before that, so Close is left to linger
 	cutOff    context.Context // ends when the server waits for nobody any more

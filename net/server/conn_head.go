@@ -14,13 +14,17 @@ const (
 	// maxHeaderFields is twice what common proxies let through. A field of five
 	// bytes takes over a hundred once it is parsed, so bytes alone are no bound.
 	maxHeaderFields = 200
+	// A head of over longHead bytes is parsed in turns, longHeadsAtOnce at a time. It can
+	// make half a megabyte of maps, which many processors would do faster than they are collected.
+	longHead        = 4 << 10
+	longHeadsAtOnce = 2
 )
 
 var tooManyFields = fmt.Sprintf("a request may have at most %d header fields", maxHeaderFields)
 
 // awaitRequest begins the next request on the connection.
 func (c *conn) awaitRequest() {
-	c.inHead, c.headLines, c.whole = true, 0, false
+	c.inHead, c.headLines, c.headBytes, c.whole = true, 0, 0, false
 	c.early.Store(false)
 }
 
@@ -28,13 +32,33 @@ func (c *conn) awaitRequest() {
 // long as the peer takes. A read can bring lines of the body too, so they count
 // against the head only when net/http comes back for more.
 func (c *conn) readHead(p []byte) (int, error) {
+	c.pauseParsing()
 	if c.headLines > 1+maxHeaderFields {
 		c.refuseUnparsed(http.StatusRequestHeaderFieldsTooLarge, tooManyFields)
 		return 0, io.EOF
 	}
 	n, err := c.read(p)
 	c.headLines += bytes.Count(p[:n], []byte{'\n'})
+	c.headBytes += n
+	if n > 0 && c.headBytes > longHead {
+		c.parsers <- struct{}{}
+		c.parsing = true
+	}
 	return n, err
+}
+
+// pauseParsing gives back the turn of a long head, which is never held while waiting for the peer.
+func (c *conn) pauseParsing() {
+	if c.parsing {
+		c.parsing = false
+		<-c.parsers
+	}
+}
+
+// endHead is called when net/http has parsed the head, or given up.
+func (c *conn) endHead() {
+	c.inHead = false
+	c.pauseParsing()
 }
 
 // refuseUnparsed answers in net/http's place, and keeps it from adding a reply.

@@ -153,6 +153,17 @@ func TestShutdownDoesNotWaitForARefusedPeer(t *testing.T) {
 	}
 }
 
+func TestLongHeadsThatStallOrBreakHoldUpNoOther(t *testing.T) {
+	withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
+		cookie := "Cookie: " + strings.Repeat("x", 10_000)
+		for range 5 {
+			fmt.Fprint(dial(t), "GET /healthz HTTP/1.1\r\n", cookie)
+			dial(t).do(400, "GET /healthz", nil, cookie, "no header")
+			dial(t).do(200, "GET /healthz", nil, cookie)
+		}
+	})
+}
+
 func TestHeaderFieldsAreLimitedInNumber(t *testing.T) {
 	withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
 		p, lines := dial(t), bytes.Repeat([]byte("\n"), 10_000)

@@ -39,6 +39,8 @@ type listener struct {
 	served  sync.WaitGroup
 	unused  sync.Map // the set of *conn that have not brought a request yet
 
+	parsers chan struct{} // has an element for each long head being parsed
+
 	closeOnce sync.Once
 	closed    chan struct{}
 }
@@ -52,7 +54,7 @@ func newListener(cutOff context.Context, l net.Listener, srv *http.Server, stall
 	}
 	return &listener{
 		Listener: l, srv: srv, stall: stall, tls: config, cutOff: cutOff,
-		slots: make(chan struct{}, limit), closed: make(chan struct{}),
+		slots: make(chan struct{}, limit), parsers: make(chan struct{}, longHeadsAtOnce), closed: make(chan struct{}),
 	}
 }
 
@@ -69,7 +71,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	if l.tls != nil {
 		c = c.secured(l.tls, l.slots)
 	}
-	c.cutOff = l.cutOff
+	c.cutOff, c.parsers = l.cutOff, l.parsers
 	c.awaitRequest()
 	l.served.Add(1)
 	l.unused.Store(c, nil)
@@ -109,13 +111,13 @@ func (l *listener) track(nc net.Conn, state http.ConnState) {
 	switch state {
 	case http.StateNew:
 	case http.StateActive:
-		c.inHead = false
+		c.endHead()
 	case http.StateIdle:
 		c.awaitRequest()
 	case http.StateHijacked:
 		c.requestEnded()
 	case http.StateClosed:
-		c.inHead = false
+		c.endHead()
 		c.linger()
 		l.release()
 	}
