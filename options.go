@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/KimMachineGun/automemlimit/memlimit"
-
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/cgroup"
 	"github.com/blockd/blockd/internal/vfs"
@@ -93,18 +91,9 @@ func (o *Options) setDefaults() {
 	if o.Memory != 0 && o.HeapMemory != 0 {
 		return
 	}
-	available := availableMemory()
+	available := cgroup.Available()
 	o.Memory = cmp.Or(o.Memory, available/4)
 	o.HeapMemory = cmp.Or(o.HeapMemory, available/8)
-}
-
-// availableMemory returns the size of RAM, or the cgroup's limit if that is less.
-func availableMemory() int64 {
-	ram, _ := memlimit.FromSystem()
-	if limit, ok := cgroup.MemoryLimit(); ok {
-		return min(int64(ram), limit)
-	}
-	return int64(ram)
 }
 
 func (o *Options) dirs(first string) []string { return append([]string{first}, o.ExtraDirs...) }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/blockd/blockd/index"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/cgroup"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -13,7 +14,7 @@ import (
 const prefetchBatch = 1024
 
 // prefetchLimit keeps one call from pushing out of the page cache what it has brought in.
-func prefetchLimit() int64 { return min(availableMemory()/4, 1<<30) }
+func prefetchLimit() int64 { return min(cgroup.Available()/4, 1<<30) }
 
 // Prefetch starts reading blocks from disk into the page cache, so that reads which follow
 // need not wait for it. It does not count as a use, and takes nothing from Options.Memory.

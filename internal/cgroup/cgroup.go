@@ -28,6 +28,15 @@ func MemoryLimit() (bytes int64, ok bool) {
 	return int64(limit), limit < unlimited
 }
 
+// Available returns the memory that the process may have: the machine's, or less under a limit.
+func Available() int64 {
+	machine, _ := memlimit.FromSystem()
+	if limit, ok := MemoryLimit(); ok {
+		return min(int64(machine), limit)
+	}
+	return int64(machine)
+}
+
 // memoryHigh returns the lowest memory.high that applies. A file that is missing, or
 // that holds "max" or anything else but a positive number, sets no limit.
 func memoryHigh(root fs.FS) uint64 {

@@ -62,7 +62,8 @@ func Run(ctx context.Context, c Config) error {
 	defer background.Wait()
 	running, stop := context.WithCancel(context.Background())
 	defer stop()
-	background.Go(func() { limitHeap(running, c.Store.Memory) })
+	paid := c.fitProcessors()
+	background.Go(func() { limitHeap(running, c.Store.Memory, paid) })
 	background.Go(func() { g.follow(running, c.Reload, log) })
 
 	store, err := blockd.Open(c.Dir, c.Store)

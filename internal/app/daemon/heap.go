@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"os"
@@ -36,8 +35,9 @@ const (
 // The promise covers 256 connections. Thousands need more than the limit, and
 // the collector would then run without pause to no effect. So the limit gives
 // way to what is really alive, as far as the cgroup has room beside the store. The
-// argument memory is the store's budget, or zero for its default.
-func limitHeap(ctx context.Context, memory int64) {
+// argument memory is the store's budget. Half of what was paid for processors is added
+// to the limit, and the other half to the slack.
+func limitHeap(ctx context.Context, memory, paid int64) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
@@ -46,7 +46,7 @@ func limitHeap(ctx context.Context, memory int64) {
 	}
 	ceiling := int64(math.MaxInt64)
 	if limit, ok := cgroup.MemoryLimit(); ok {
-		ceiling = max(limit-cmp.Or(memory, limit/4), heapLimit/2)
+		ceiling = max(limit-memory, heapLimit/2)
 	}
 	tick := time.Tick(time.Second)
 	var (
@@ -58,9 +58,9 @@ func limitHeap(ctx context.Context, memory int64) {
 		if cycles != seen {
 			seen, quiet = cycles, 0
 		}
-		limit := limitFor(min(alive, before)) // one collection can take a burst of garbage for alive
+		limit := limitFor(min(alive, before) - paid/2) // one collection can take a burst of garbage for alive
 		before = alive
-		debug.SetMemoryLimit(min(limit, ceiling))
+		debug.SetMemoryLimit(min(limit+paid/2, ceiling))
 		// Only a collection shows that a crowd has left, and an idle daemon starts none.
 		if limit > heapLimit && quiet >= quietTicks {
 			debug.FreeOSMemory()
