@@ -26,6 +26,8 @@ import (
 const (
 	crowdSize   = 250
 	crowdMemory = 16 << 20
+	// kernelShare is what the manual adds for a cgroup, which counts more than anonymous memory.
+	kernelShare = 16 << 20
 )
 
 // A venue is a daemon with little memory and everything on, in the cgroup that the manual
@@ -40,7 +42,7 @@ func newVenue(t *testing.T, authority *certtest.Authority, args ...string) venue
 	cert, key := pemFiles(t, dir, authority, "server")
 	cmd := daemontest.Serve(t, t.TempDir(), append(args, "--compress", "zstd", "--tls-cert", cert, "--tls-key", key,
 		"--key-file", writeFile(t, dir+"/key", string(blocktest.Data(1, blockd.KeySize))))...)
-	d := serveWithin(t, daemontest.After(daemontest.MemoryCgroup(t, crowdMemory+allowance), cmd), crowdMemory)
+	d := serveWithin(t, daemontest.After(daemontest.MemoryCgroup(t, crowdMemory+allowance+kernelShare), cmd), crowdMemory)
 	d.Options.TLS = authority.Config("")
 	return venue{d, t}
 }
@@ -189,6 +191,16 @@ func TestTheLimitHoldsOnANodeWithEverythingOn(t *testing.T) {
 	}
 	v.fill()
 	v.upload()
+	v.list()
+}
+
+func TestTheLimitHoldsWithManyProcessors(t *testing.T) {
+	t.Setenv("GOMAXPROCS", "64")
+	v := newVenue(t, certtest.New())
+	v.fill()
+	v.sendHeaders()
+	v.list()
+	v.Stop()
 }
 
 func TestMemoryComesBackAfterThousandsOfStalledUploads(t *testing.T) {
