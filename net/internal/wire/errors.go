@@ -68,7 +68,8 @@ func (e *Error) Unwrap() error {
 
 // ErrorOf returns the reply that reports err.
 func ErrorOf(err error) *Error {
-	if e, ok := errors.AsType[*Error](err); ok {
+	// One that a peer sent over the native protocol has its kind, and no status.
+	if e, ok := errors.AsType[*Error](err); ok && e.Status != 0 {
 		return e
 	}
 	for _, kind := range kinds {
