@@ -3,6 +3,7 @@ package blockd
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync/atomic"
 
 	"github.com/blockd/blockd/index"
@@ -73,6 +74,9 @@ func (r *reader) reloadLater(id string) {
 	case r.toReload <- id:
 	default:
 	}
+	// On a busy machine, the block would often be read again before another thread had
+	// woken to reload it. This lends the processor, and waits for no disk.
+	runtime.Gosched()
 }
 
 func (r *reader) reloadNow(ctx context.Context, id string, p *pin, need necessity) error {
