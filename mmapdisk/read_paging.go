@@ -118,7 +118,7 @@ func (r *Record) fetchToOpen(ctx context.Context, wholeUpTo int64) (err error) {
 // one after another. It is not inlined, so that the loads stay.
 //
 //go:noinline
-func touchLines(mem []byte, record stretch) (sum byte) { //nolint:unparam // see above
+func touchLines(mem []byte, record stretch) (sum byte) {
 	const line = 64
 	for at := min(record.to-line, int64(len(mem))) - 1; at > record.from; at -= 4 * line {
 		sum += mem[at] + mem[record.from]

@@ -12,8 +12,8 @@ import (
 // or on another host.
 var ErrLocked = errors.New("directory is in use by another store")
 
-// A Stride is the most of a file that the kernel can cache as one piece, on most machines.
-// It begins at a multiple of its size.
+// Stride is the most of a file that the kernel can cache as one piece, on most machines.
+// Each such piece begins at a multiple of it.
 const Stride = 2 << 20
 
 // Env is what tests change about a store's surroundings. The zero value of
