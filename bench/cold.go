@@ -3,15 +3,14 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd/bench/harness"
@@ -159,26 +158,13 @@ func uncache(dir string) error {
 // memoryCgroup makes a cgroup of limit bytes, and returns a command that runs
 // its further arguments in there.
 func memoryCgroup(env *harness.Env, limit int) (join []string, err error) {
-	self, err := procfs.Self()
+	group, err := newCgroup(env, "memory")
 	if err != nil {
 		return nil, err
 	}
-	groups, err := self.Cgroups()
-	if err != nil {
-		return nil, err
+	file := "memory.max"
+	if group.v1 {
+		file = "memory.limit_in_bytes"
 	}
-	// In cgroup v2, ours has processes and so cannot have limited children.
-	parent, file := "/sys/fs/cgroup", "memory.max"
-	for _, group := range groups {
-		if slices.Contains(group.Controllers, "memory") {
-			parent, file = filepath.Join(parent, "memory", group.Path), "memory.limit_in_bytes"
-		}
-	}
-	dir, err := os.MkdirTemp(parent, "blockd-bench-")
-	if err != nil {
-		return nil, fmt.Errorf("making a memory cgroup, which takes root: %w", err)
-	}
-	env.Cleanup(func() error { return os.Remove(dir) })
-	join = []string{"sh", "-c", `echo $$ > "$0" && exec "$@"`, filepath.Join(dir, "cgroup.procs")}
-	return join, os.WriteFile(filepath.Join(dir, file), fmt.Append(nil, limit), 0)
+	return group.join(), group.set(file, strconv.Itoa(limit))
 }
