@@ -11,6 +11,8 @@ import (
 //
 // A block in memory or plain on disk is not copied. A compressed or encrypted one
 // is decoded into budgeted memory, or fails with [ErrNoMemory]; Get streams it.
+// A plain block of 512 bytes or more starts on a 64-byte boundary, unless it lies on
+// disk as the first release wrote it.
 //
 // If the file behind the slice is cut short while fn reads it, fn is abandoned as
 // by a panic and View returns [ErrCorrupt]. A goroutine that fn hands the slice to
