@@ -62,7 +62,7 @@ func (b *Buffer) Copy(w io.Writer, r io.Reader) (written int64, err error) {
 		}
 		written += int64(filled)
 	}
-	if err == io.EOF { //nolint:errorlint // readers return it bare
+	if err == io.EOF {
 		err = nil
 	}
 	return written, err
