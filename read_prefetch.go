@@ -23,8 +23,8 @@ func prefetchLimit() int64 { return min(cgroup.Available()/4, 1<<30) }
 // [ErrInvalidID] and starts nothing. One call reads at most 1 GiB, or a quarter of RAM or of
 // the cgroup's limit if that is less, so put first what is needed first.
 //
-// It waits only while the disk is busy with earlier calls. What it has started goes on
-// after ctx has ended.
+// It waits only while thousands of blocks that were named earlier are still being read. What
+// it has started goes on after ctx has ended.
 func (s *Store) Prefetch(ctx context.Context, ids ...string) error {
 	for _, id := range ids {
 		if err := backend.CheckID(ctx, id); err != nil {
