@@ -1,10 +1,14 @@
 package blockd_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
@@ -51,4 +55,61 @@ func TestATableKeepsARecordWhoseDeleteMayBeLost(t *testing.T) {
 	r.must(os.WriteFile(path, content, 0o600))
 	r.open()
 	r.must(r.read("first"))
+}
+
+// Small durable puts are written together, so the write outlives a caller who leaves it.
+func TestADeleteCoversAWriteThatItsCallerHasLeft(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{}, volatileFiles)
+		r.put("left", 100, blockd.Durable())
+
+		var syncs, writes atomic.Int32
+		firstSync, groupWrite := make(chan struct{}), make(chan struct{})
+		var acknowledged atomic.Bool
+		r.fs.SetHook(func(c faultfs.Call, do func() error) error {
+			switch {
+			case c.Op == faultfs.Sync && syncs.Add(1) == 1:
+				<-firstSync
+			case c.Op == faultfs.Write && syncs.Load() > 0 && writes.Add(1) == 1:
+				<-groupWrite
+			case c.Op == faultfs.Sync && acknowledged.Load():
+				_ = do()
+				return faultfs.ErrHalted // Nothing more is written before the power is cut.
+			}
+			return do()
+		})
+		var callers sync.WaitGroup
+		start := func(call func()) {
+			callers.Go(call)
+			synctest.Wait()
+		}
+		put := func(ctx context.Context, id string) error {
+			return r.Put(ctx, id, make([]byte, 1000), blockd.Durable())
+		}
+
+		// While the first put is synced, the others gather. The one that leaves must not lead.
+		leaving, leave := context.WithCancel(t.Context())
+		var leftWith, deleteErr error
+		start(func() { _ = put(t.Context(), "first") })
+		start(func() { _ = put(t.Context(), "before") })
+		start(func() { leftWith = put(leaving, "left") })
+		start(func() { _ = put(t.Context(), "after") })
+		close(firstSync)
+		synctest.Wait()
+		leave()
+		synctest.Wait()
+		r.wantError(leftWith, context.Canceled)
+
+		start(func() {
+			deleteErr = errors.Join(r.Delete(t.Context(), "left"), r.Sync(t.Context()))
+			acknowledged.Store(true)
+		})
+		close(groupWrite)
+		callers.Wait()
+		r.must(deleteErr)
+		r.fs.SetHook(nil)
+		r.cutPower()
+		r.open()
+		r.wantError(r.read("left"), blockd.ErrNotFound)
+	})
 }

@@ -70,7 +70,7 @@ func (sy *syncer) syncAll(ctx context.Context) error {
 // syncChanged writes the queued marks, and then syncs the segments with certain
 // changes, and the directories.
 func (sy *syncer) syncChanged(ctx context.Context, what change) error {
-	flushErr := sy.marker.flush(ctx)
+	flushErr := sy.marker.flushAll(ctx)
 	var group errgroup.Group
 	group.SetLimit(8)
 	for _, s := range sy.segmentsWith(what) {

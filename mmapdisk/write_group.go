@@ -32,8 +32,9 @@ type group struct {
 	writes []Write
 
 	// Guarded by grouper.mu.
-	left []int // the writes whose callers have gone
-	done bool
+	left   []int         // the writes whose callers have gone
+	undone chan struct{} // made for the first of those, and closed when all are deleted
+	done   bool
 }
 
 // write tries to write and sync a record with a group. If w has no Loc afterwards, and
@@ -58,6 +59,10 @@ func (g *grouper) write(ctx context.Context, w *Write) error {
 	case joined == g.filling: // It is passed over, and its room stays the caller's.
 		joined.writes[i].ID = nil
 	default: // It is being written, and the leader undoes that.
+		if joined.left == nil {
+			joined.undone = make(chan struct{})
+			g.appender.marker.abandoned.Store(joined)
+		}
 		joined.left = append(joined.left, i)
 		w.Space = Space{}
 	}
@@ -110,24 +115,34 @@ func (g *grouper) writeFilling(ctx context.Context) {
 			full.writes[i], writes = writes[0], writes[1:]
 		}
 	}
-	for _, i := range g.finish(full, err == nil) {
+	if anyLeft := g.finish(full, err == nil); anyLeft {
+		g.undo(full)
+	}
+}
+
+// undo deletes what has been written for the callers who left a group.
+func (g *grouper) undo(full *group) {
+	a := g.appender
+	for _, i := range full.left {
 		a.ledger.release(full.writes[i].Space)
 		if at := full.writes[i].Loc; at != 0 {
 			a.marker.delete(at)
 		}
 	}
+	a.marker.abandoned.Store(nil)
+	close(full.undone)
 }
 
-// finish hands out a group's results, and returns the writes that nobody waits for. After a
+// finish hands out a group's results, and reports whether any caller has left. After a
 // failure, a call that was left running may still read the buffer.
-func (g *grouper) finish(full *group, bufferIsFree bool) (left []int) {
+func (g *grouper) finish(full *group, bufferIsFree bool) (anyLeft bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	full.done = true
 	if bufferIsFree {
 		g.spent = full.buf
 	}
-	return full.left
+	return full.left != nil
 }
 
 // suitsGroup reports whether a write is small, valid and about to be synced.

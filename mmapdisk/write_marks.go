@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
+	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/watched"
 )
 
@@ -28,7 +30,7 @@ func (d *Disk) Replace(old, successor Loc) {
 
 // Flush hands all deletions so far to the operating system. It makes no system
 // call if there are none.
-func (d *Disk) Flush(ctx context.Context) error { return d.marker.flush(ctx) }
+func (d *Disk) Flush(ctx context.Context) error { return d.marker.flushAll(ctx) }
 
 // maxReplaced is how many records may await their successors before a sync is
 // started for their sake.
@@ -41,6 +43,9 @@ type marker struct {
 	files  *files
 
 	flushes flusher
+	// abandoned, unless nil, is the group that is being written although some of its callers
+	// have left. Their records count as deleted already, but cannot be until they exist.
+	abandoned atomic.Pointer[group]
 
 	// Guarded by ledger.mu.
 	replaced     int    // records that await their successors: the entries in the segments' replaces
@@ -152,6 +157,20 @@ func (m *marker) queueMarks(s *segment, ordinals span) {
 		m.ledger.unmarked[s] = struct{}{}
 		m.flushes.note()
 	}
+}
+
+// flushAll is flush for the records of abandoned writes too. Whoever a write may wait for,
+// as it does for the sealer, must not call it.
+func (m *marker) flushAll(ctx context.Context) error {
+	lockorder.MayWait(lockorder.Group)
+	if g := m.abandoned.Load(); g != nil {
+		select {
+		case <-g.undone:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return m.flush(ctx)
 }
 
 // flush writes the marks that are queued, and then those of the deferred deletes.
