@@ -33,6 +33,8 @@ type Policy struct {
 	queues queues
 	ghosts ghosts
 	judge  judge
+	// lowWater is the least that recent sweeps have left, and drifts upward.
+	lowWater int64
 }
 
 // New returns an empty policy. Close it when done.

@@ -23,7 +23,7 @@ func (p *Policy) Victims(dst []Victim, need int64, claim func(*Node) bool) []Vic
 	defer p.unlock()
 	q := &p.queues
 	bounded := cap(dst) > len(dst)
-	s := sweep{Policy: p, capacity: max(q.bytes-need, 0), reprieves: 2 * q.count}
+	s := sweep{Policy: p, capacity: p.steadyCapacity(need), reprieves: 2 * q.count}
 	// Parked blocks come back one for each victim, so that a long pinned run
 	// costs little, and all together only when nothing else is left.
 	untried := q.of[parked].count
@@ -51,6 +51,16 @@ func (p *Policy) Victims(dst []Victim, need int64, claim func(*Node) bool) []Vic
 	return dst
 }
 
+// steadyCapacity returns what will be left after a sweep, or what was after a recent one if
+// that is a little less. A caller's free memory rises and falls, as when its evictions
+// overlap. If main followed that, each fall would cost it proven blocks, and each rise let
+// in new ones without a contest.
+func (p *Policy) steadyCapacity(need int64) int64 {
+	left := max(p.queues.bytes-need, 0)
+	p.lowWater = min(max(p.lowWater+need/256, left-left/32), left)
+	return p.lowWater
+}
+
 // name removes a victim.
 func (p *Policy) name(n *Node) Victim {
 	side := leftMain
@@ -73,7 +83,7 @@ func (p *Policy) unpark() {
 // A sweep is one call of Victims.
 type sweep struct {
 	*Policy
-	// capacity is what will be left afterwards. Shares are parts of this and
+	// capacity is about what will be left afterwards. Shares are parts of this and
 	// not of the budget, of which the caller may keep any amount free.
 	capacity int64
 	// reprieves bounds the blocks moved for their hits and the contests held

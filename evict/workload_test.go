@@ -79,8 +79,16 @@ func (c *cache) use(id int) {
 		c.reloads++
 	}
 	if c.room == 0 {
-		c.victims = c.Victims(c.victims[:0], blockSize, unpinned)
-		v := c.victims[0]
+		c.evict(1)
+	}
+	c.room--
+	b.inMemory, b.stored = true, c.disk
+	c.Add(&b.Node, b.key, blockSize, b.history)
+}
+
+func (c *cache) evict(blocks int64) {
+	c.victims = c.Victims(slices.Grow(c.victims[:0], int(blocks)), blocks*blockSize, unpinned)
+	for _, v := range c.victims {
 		out := blockOf(v.Node)
 		out.inMemory = false
 		if c.disk {
@@ -90,9 +98,6 @@ func (c *cache) use(id int) {
 		}
 		c.room++
 	}
-	c.room--
-	b.inMemory, b.stored = true, c.disk
-	c.Add(&b.Node, b.key, blockSize, b.history)
 }
 
 // run makes n uses, and returns the percentages of hits among them and of
@@ -147,6 +152,21 @@ func TestScanLeavesTheWorkingSet(t *testing.T) {
 	c.run(20_000, func(i int) int { return 500 + i })
 	if hits, _ := c.run(500, working); hits != 100 {
 		t.Errorf("%.1f%% of the working set is left", hits)
+	}
+}
+
+// A store evicts ahead of need, at times two batches at once.
+func TestUnevenEvictionsCostALoopNoHits(t *testing.T) {
+	c := newCache(t, 1000, false)
+	rng := rand.New(rand.NewPCG(1, 2))
+	hits, _ := c.run(60_000, func(i int) int {
+		if c.room == 0 {
+			c.evict(8 << rng.IntN(2))
+		}
+		return i % 1500
+	})
+	if hits < 60 {
+		t.Errorf("%.1f%% hits", hits)
 	}
 }
 
