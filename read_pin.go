@@ -26,8 +26,9 @@ type reader struct {
 	disk         *mmapdisk.Disk
 	log          *slog.Logger
 	verifyAlways bool
-	maxPrefetch  int64       // bytes in one call
-	toReload     chan string // ids for the background
+	maxPrefetch  int64             // bytes in one call
+	toReload     chan queuedReload // for the background
+	reloadsOwed  atomic.Int64      // those in toReload, and the one under way
 
 	hits       hitCounts
 	reloads    atomic.Int64
