@@ -26,9 +26,8 @@ type reader struct {
 	disk         *mmapdisk.Disk
 	log          *slog.Logger
 	verifyAlways bool
-	maxPrefetch  int64             // bytes in one call
-	toReload     chan queuedReload // for the background
-	reloadsOwed  atomic.Int64      // those in toReload, and the one under way
+	maxPrefetch  int64       // bytes in one call
+	toReload     chan string // ids for the background
 
 	hits       hitCounts
 	reloads    atomic.Int64

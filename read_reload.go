@@ -3,8 +3,8 @@ package blockd
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync/atomic"
-	"time"
 
 	"github.com/blockd/blockd/index"
 )
@@ -22,15 +22,7 @@ const (
 	maxInlineReload = 1 << 20
 	// maxQueuedReloads is how many may wait for the background. Any more stay on disk.
 	maxQueuedReloads = 64
-	// reloadPatience is the longest that a reader waits for the background's reload.
-	reloadPatience = 2 * time.Millisecond
 )
-
-// A queuedReload is a block that the background is to bring back.
-type queuedReload struct {
-	id   string
-	done chan struct{} // nil if nobody waits
-}
 
 // A streak counts how often in a row one version has come up. Races make it miscount, harmlessly.
 type streak struct {
@@ -60,10 +52,9 @@ func (r *reader) reload(ctx context.Context, id string, p *pin) error {
 		return nil
 	case size <= maxInlineReload:
 		err := r.reloadNow(ctx, id, p, instant)
-		if err == nil && p.mem == nil {
-			r.reloadSoon(id)
+		if err != nil || p.mem != nil {
+			return err
 		}
-		return err
 	}
 	r.reloadLater(id)
 	return nil
@@ -78,33 +69,14 @@ func (r *reader) servedAsWell(p *pin) bool {
 	return idle && p.record.Viewable() && !p.record.Cold() && r.passedOver.add(p.entry.Version) < hotStreak
 }
 
-func (r *reader) reloadLater(id string) { r.queueReload(queuedReload{id: id}) }
-
-// reloadSoon leaves to the background a reload that may need a write, and gives it a moment.
-// A fast reader would otherwise miss the block again before it was back. Nobody waits behind
-// other reloads, so a disk that is slow or hangs delays one read, and that only briefly.
-func (r *reader) reloadSoon(id string) {
-	if r.reloadsOwed.Load() > 0 {
-		r.reloadLater(id)
-		return
-	}
-	done := make(chan struct{})
-	r.queueReload(queuedReload{id, done})
-	patience := time.NewTimer(reloadPatience)
-	defer patience.Stop()
+func (r *reader) reloadLater(id string) {
 	select {
-	case <-done:
-	case <-patience.C:
-	}
-}
-
-func (r *reader) queueReload(queued queuedReload) {
-	r.reloadsOwed.Add(1)
-	select {
-	case r.toReload <- queued:
+	case r.toReload <- id:
 	default:
-		r.reloadsOwed.Add(-1)
 	}
+	// On a busy machine, the block would often be read again before another thread had
+	// woken to reload it. This lends the processor, and waits for no disk.
+	runtime.Gosched()
 }
 
 func (r *reader) reloadNow(ctx context.Context, id string, p *pin, need necessity) error {
@@ -162,12 +134,8 @@ func (r *reader) keepReloading() {
 		select {
 		case <-r.gate.ctx.Done():
 			return
-		case queued := <-r.toReload:
-			r.reloadQueued(r.gate.ctx, queued.id)
-			r.reloadsOwed.Add(-1)
-			if queued.done != nil {
-				close(queued.done)
-			}
+		case id := <-r.toReload:
+			r.reloadQueued(r.gate.ctx, id)
 		}
 	}
 }

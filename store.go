@@ -102,7 +102,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	s.allocator = &allocator{gate: s.gate, memory: s.memory, spiller: s.spiller}
 	s.reader = &reader{
 		gate: s.gate, table: s.table, memory: s.memory, allocator: s.allocator, heap: s.heap, disk: s.disk,
-		log: s.log, verifyAlways: options.VerifyAlways, toReload: make(chan queuedReload, maxQueuedReloads),
+		log: s.log, verifyAlways: options.VerifyAlways, toReload: make(chan string, maxQueuedReloads),
 		maxPrefetch: prefetchLimit(),
 	}
 	s.budgets = &taskBudgets{gate: s.gate, memory: s.memory, allocator: s.allocator, heap: s.heap}
