@@ -156,17 +156,25 @@ func TestScanLeavesTheWorkingSet(t *testing.T) {
 }
 
 // A store evicts ahead of need, at times two batches at once.
-func TestUnevenEvictionsCostALoopNoHits(t *testing.T) {
+func TestUnevenEvictionsLeaveTheWorkingSet(t *testing.T) {
 	c := newCache(t, 1000, false)
+	working := func(i int) int { return i % 1000 }
+	c.run(4000, working)
 	rng := rand.New(rand.NewPCG(1, 2))
-	hits, _ := c.run(60_000, func(i int) int {
+	c.run(5000, func(i int) int {
 		if c.room == 0 {
 			c.evict(8 << rng.IntN(2))
 		}
-		return i % 1500
+		return 1000 + i
 	})
-	if hits < 60 {
-		t.Errorf("%.1f%% hits", hits)
+	var left int
+	for id := range 1000 {
+		if c.block(id).inMemory {
+			left++
+		}
+	}
+	if left < 800 {
+		t.Errorf("a scan has left %d blocks of the working set", left)
 	}
 }
 
