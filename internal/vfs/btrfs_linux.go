@@ -26,17 +26,17 @@ const (
 )
 
 // piece returns the length of the piece that holds an offset, of which its start is
-// a multiple. From 128 KiB on, it is at most an eighth of the offset.
+// a multiple. It is a sector, or at most an eighth of the offset.
 func (b btrfs) piece(off int64) int64 {
 	power := int64(1) << bits.Len64(uint64(off)) >> 1
-	return max(b.sector, min(power, 16<<10), min(power/8, 64<<20))
+	return max(b.sector, min(power/8, 64<<20))
 }
 
 // occupies returns the bytes of a file's pieces and of what describes them.
 func (b btrfs) occupies(size int64) int64 {
-	bySmallSteps := size/(16<<10) + 3
-	byDoublings := 8*int64(bits.Len64(uint64(size>>16))) + 2
-	return alignUp(size, b.piece(size)) + min(bySmallSteps, byDoublings)*btrfsPieceCost + btrfsInodeCost
+	bySectors := size/b.sector + 1
+	byDoublings := 8*int64(bits.Len64(uint64(size>>15))) + 8
+	return alignUp(size, b.piece(size)) + min(bySectors, byDoublings)*btrfsPieceCost + btrfsInodeCost
 }
 
 func (b btrfs) allocate(f *osFile, from, to int64) error {
