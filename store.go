@@ -146,7 +146,7 @@ func (s *Store) Close() error {
 		s.journal.close(ctx)
 	}
 	releaseErr := s.release()
-	if lost := s.table.lostSinceSync.Load(); releaseErr == nil && lost != nil {
+	if lost := s.table.untold.Load(); releaseErr == nil && lost != nil {
 		releaseErr = *lost
 	}
 	if err := errors.Join(valuesErr, scratchErr, saveErr, deletesErr, releaseErr); err != nil {

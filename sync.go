@@ -28,6 +28,9 @@ func (s *Store) Sync(ctx context.Context) (err error) {
 		err = s.sync(ctx, call.Writes)
 		call.Doubt = s.journal.doubt(call.Writes)
 	}
+	if errors.Is(err, verdict.ErrLost) { // Otherwise Close would tell.
+		s.table.untold.Store(nil)
+	}
 	if err != nil {
 		return fmt.Errorf("sync: %w", s.gate.explain(err))
 	}
@@ -110,7 +113,6 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 		}
 		again = s.table.unsavedAgain.Load() != before
 	}
-	s.table.lostSinceSync.Store(nil)
 	return s.table.losses.Judge(writes)
 }
 

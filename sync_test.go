@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -112,5 +114,16 @@ func TestScratchDataIsNeitherSyncedNorReadByOpen(t *testing.T) {
 			t.Errorf("%d bytes are left", left)
 		}
 		r.wantAll()
+	})
+}
+
+func TestTheBackgroundsSyncLeavesALossForCloseToTell(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		extra := t.TempDir()
+		r := newRig(t, blockd.Options{SyncEvery: time.Second, ExtraDirs: []string{extra}})
+		r.putMany("block", 40, 3000)
+		r.must(os.RemoveAll(extra))
+		time.Sleep(5 * time.Second)
+		r.wantError(r.Close(), fs.ErrNotExist)
 	})
 }

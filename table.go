@@ -33,7 +33,7 @@ type table struct {
 	puts, usersDeletes atomic.Int64 // by callers, and not by the store itself
 	removals           [causes]atomic.Int64
 	losses             verdict.Log
-	lostSinceSync      atomic.Pointer[error] // for Close, after which no Sync can tell of it
+	untold             atomic.Pointer[error] // a loss of unsynced writes, until a Sync or Close tells of it
 	unsavedAgain       atomic.Int64          // counts the blocks in memory that have lost their records
 }
 

@@ -63,7 +63,7 @@ func (o diskOwner) Shed(ctx context.Context) bool {
 func (o diskOwner) Lost(first, last uint64, synced bool, cause error) {
 	o.table.lose(first, last, cause)
 	if !synced {
-		o.table.lostSinceSync.Store(&cause)
+		o.table.untold.Store(&cause)
 	}
 }
 
