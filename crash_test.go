@@ -33,13 +33,14 @@ func TestATableKeepsARecordWhoseDeleteMayBeLost(t *testing.T) {
 	r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
 	r.put("first", 3000, straightToDisk)
 	path, _ := r.locate("first", 0)
-	var deleted atomic.Bool
+	var sealing, deleted atomic.Bool
 	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
 		err := do()
-		if call.Op == faultfs.Sync && call.Path == path && deleted.CompareAndSwap(false, true) { // it is being sealed
+		if call.Op == faultfs.Sync && call.Path == path && sealing.CompareAndSwap(false, true) {
 			done := make(chan error) // The sealer's goroutine holds locks, so another one deletes.
 			go func() { done <- r.Delete(t.Context(), "first") }()
 			err = <-done
+			deleted.Store(true)
 		}
 		return err
 	})
