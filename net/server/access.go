@@ -62,6 +62,9 @@ var (
 
 func callerOf(r *http.Request) caller {
 	c := caller{address: r.RemoteAddr}
+	if connOf(r).unix() != nil { // its callers have no address
+		c.address = "the Unix socket"
+	}
 	if header := r.Header.Get("Authorization"); header != "" {
 		c.credential = auth.Token(tokenIn(header))
 		return c

@@ -67,6 +67,12 @@ func (c *conn) secured(config *tls.Config, slots chan struct{}) *conn {
 // socket returns the connection that is on the wire.
 func (c *conn) socket() *conn { return cmp.Or(c.under, c) }
 
+// unix returns the Unix socket that c is, which can pass descriptors, or else nil.
+func (c *conn) unix() *net.UnixConn {
+	socket, _ := c.Conn.(*net.UnixConn)
+	return socket
+}
+
 // tls returns nil on a plain connection.
 func (c *conn) tls() *tls.ConnectionState {
 	if secure, ok := c.Conn.(*tls.Conn); ok {

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
 	"sync"
@@ -25,17 +26,17 @@ const (
 // number so that a crowd cannot take the descriptors that the store needs.
 // Callers beyond the bound wait in the kernel's backlog.
 type listener struct {
-	net.Listener
-	srv     *http.Server
-	stall   time.Duration
-	tls     *tls.Config
-	traffic traffic
-	cutOff  context.Context // see conn.cutOff
+	entrances []entrance
+	srv       *http.Server
+	stall     time.Duration
+	traffic   traffic
+	cutOff    context.Context // see conn.cutOff
 
 	// slots has an element for each connection being served. It is no wake.Turn, because
 	// one goroutine takes a slot and another gives it back.
 	slots   chan struct{}
 	crowded atomic.Bool // a connection is waiting for a slot
+	line    sync.Mutex  // held by that connection
 	served  sync.WaitGroup
 	unused  sync.Map // the set of *conn that have not brought a request yet
 
@@ -45,21 +46,38 @@ type listener struct {
 	closed    chan struct{}
 }
 
-func newListener(cutOff context.Context, l net.Listener, srv *http.Server, stall time.Duration, config *tls.Config) *listener {
-	sockopt.TuneListener(l)
+// An entrance is a socket on which callers arrive.
+type entrance struct {
+	net.Listener
+	tls *tls.Config // nil if they speak in the clear
+}
+
+// A door is one entrance, as net/http sees it. Closing one closes all.
+type door struct {
+	*listener
+	entrance entrance
+}
+
+func (d door) Accept() (net.Conn, error) { return d.accept(d.entrance) }
+func (d door) Addr() net.Addr            { return d.entrance.Addr() }
+
+func newListener(cutOff context.Context, entrances []entrance, srv *http.Server, stall time.Duration) *listener {
+	for _, e := range entrances {
+		sockopt.TuneListener(e.Listener)
+	}
 	limit := uint64(maxConns)
 	var files unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err == nil {
 		limit = max(1, min(limit, files.Cur/3))
 	}
 	return &listener{
-		Listener: l, srv: srv, stall: stall, tls: config, cutOff: cutOff,
+		entrances: entrances, srv: srv, stall: stall, cutOff: cutOff,
 		slots: make(chan struct{}, limit), parsers: make(chan struct{}, longHeadsAtOnce), closed: make(chan struct{}),
 	}
 }
 
-func (l *listener) Accept() (net.Conn, error) {
-	accepted, err := l.Listener.Accept()
+func (l *listener) accept(e entrance) (net.Conn, error) {
+	accepted, err := e.Accept()
 	if err != nil {
 		return nil, err
 	}
@@ -68,8 +86,8 @@ func (l *listener) Accept() (net.Conn, error) {
 		return nil, net.ErrClosed
 	}
 	c := newConn(accepted, l.stall, &l.traffic)
-	if l.tls != nil {
-		c = c.secured(l.tls, l.slots)
+	if e.tls != nil {
+		c = c.secured(e.tls, l.slots)
 	}
 	c.cutOff, c.parsers = l.cutOff, l.parsers
 	c.awaitRequest()
@@ -86,6 +104,8 @@ func (l *listener) takeSlot() bool {
 		return true
 	default:
 	}
+	l.line.Lock()
+	defer l.line.Unlock()
 	l.crowded.Store(true)
 	defer l.crowded.Store(false)
 	for {
@@ -141,7 +161,9 @@ func (l *listener) closeUnused() {
 func (l *listener) Close() (err error) {
 	l.closeOnce.Do(func() {
 		close(l.closed)
-		err = l.Listener.Close()
+		for _, e := range l.entrances {
+			err = errors.Join(err, e.Close())
+		}
 	})
 	return err
 }

@@ -73,9 +73,12 @@ type Options struct {
 	// Rules returns the rules in force, and is called for every request. If it is
 	// nil, whoever can connect may do anything.
 	Rules func() *auth.Rules
-	// TLS, if set, is spoken on every connection. A client certificate that it has
-	// verified names a user.
+	// TLS, if set, is spoken on every connection but those of Socket. A client
+	// certificate that it has verified names a user.
 	TLS *tls.Config
+	// Socket, if set, is a Unix socket that is served beside the listener, and closed
+	// with it. Both have the same rules, and share the limit on connections.
+	Socket *net.UnixListener
 	// AllowHosts are the names, beside localhost and addresses, that a caller without
 	// a credential may use to reach the server over loopback.
 	AllowHosts []string
@@ -103,6 +106,11 @@ const (
 // Closing the store is up to the caller.
 func Serve(ctx context.Context, l net.Listener, store Store, options Options) error {
 	defer l.Close()
+	entrances := []entrance{{l, options.TLS}}
+	if options.Socket != nil {
+		defer options.Socket.Close()
+		entrances = append(entrances, entrance{options.Socket, nil})
+	}
 	if options.StallTimeout < 0 || options.ShutdownTimeout < 0 || digests[options.BazelDigest] == nil {
 		return fmt.Errorf("serve: %w: a timeout is negative, or the digest unknown", blockd.ErrInvalidOption)
 	}
@@ -121,7 +129,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	}
 	lingering, endLingering := context.WithCancel(requests)
 	defer endLingering()
-	conns := newListener(lingering, l, srv, stall, options.TLS)
+	conns := newListener(lingering, entrances, srv, stall)
 	srv.ConnState = conns.track
 	serving, beginDrain := context.WithCancel(requests)
 	defer beginDrain()
@@ -134,16 +142,17 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	h.native = newNativeShared(serving, requests, task, h.meters)
 	srv.Handler = h
 
-	failed := make(chan error, 1)
-	go pprof.Do(requests, pprof.Labels("blockd", "serve"), func(context.Context) { failed <- srv.Serve(conns) })
-	select {
-	case err = <-failed:
-	case <-ctx.Done():
-		conns.Close()
-		err = <-failed
-		if errors.Is(err, net.ErrClosed) {
-			err = nil
-		}
+	defer context.AfterFunc(ctx, func() { conns.Close() })()
+	failed := make(chan error, len(entrances))
+	for _, e := range entrances {
+		go pprof.Do(requests, pprof.Labels("blockd", "serve"), func(context.Context) { failed <- srv.Serve(door{conns, e}) })
+	}
+	err = <-failed
+	for range entrances[1:] {
+		<-failed
+	}
+	if ctx.Err() != nil && errors.Is(err, net.ErrClosed) {
+		err = nil
 	}
 
 	conns.closeUnused()

@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"context"
 	"net"
+	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -28,12 +30,16 @@ type Config struct {
 	NoSocket bool
 	// Uncounted leaves the connections as they are, which alone have writev.
 	Uncounted bool
+	// Unix serves a Unix socket too, whose connections are not counted.
+	Unix bool
 }
 
 // A Server is a store being served. It stops when the test ends.
 type Server struct {
 	Store          *blockd.Store
 	Dir, Addr, URL string
+	// Socket is the path of the Unix socket, if Config.Unix asked for one.
+	Socket string
 	// Stop shuts the server down, leaving the store open, and returns Serve's error.
 	Stop func() error
 
@@ -50,6 +56,10 @@ func Start(t testing.TB, config Config) *Server {
 	s := &Server{Dir: t.TempDir(), Addr: l.Addr().String(), URL: "http://" + l.Addr().String()}
 	if config.Server.TLS != nil {
 		s.URL = "https://" + s.Addr
+	}
+	if config.Unix {
+		config.Server.Socket = listenUnix(t)
+		s.Socket = config.Server.Socket.Addr().String()
 	}
 	config.Store.Memory = cmp.Or(config.Store.Memory, 64<<20)
 	s.Store = config.Open
@@ -73,6 +83,16 @@ func Start(t testing.TB, config Config) *Server {
 	})
 	t.Cleanup(func() { blocktest.Must(t, s.Stop()) })
 	return s
+}
+
+// listenUnix does without t.TempDir, whose paths can be too long for a socket.
+func listenUnix(t testing.TB) *net.UnixListener {
+	dir, err := os.MkdirTemp("", "blockd") //nolint:usetesting // see above
+	blocktest.Must(t, err)
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: filepath.Join(dir, "socket"), Net: "unix"})
+	blocktest.Must(t, err)
+	return l
 }
 
 type listener struct {
