@@ -8,7 +8,8 @@ import (
 )
 
 // A Block reads one version of a block. It keeps that version, and the memory
-// or file that holds it, until Close, even if the id is replaced or deleted.
+// or file that holds it, until Close, even if the id is replaced or deleted. A store
+// logs a block that is garbage collected without Close, but cannot take back what it keeps.
 //
 // ReadAt and WriteRangeTo may be called concurrently. Read, Seek and WriteTo
 // share a position, so they may not.
@@ -98,7 +99,8 @@ func (b *Block) WriteRangeTo(w io.Writer, off, n int64) (int64, error) {
 func (b *Block) Close() error { return b.fields().Source.Close() }
 
 // A Writer writes one block, which nobody sees until Commit. It is not safe for
-// concurrent use. After an error, all that is left to do is Close.
+// concurrent use. After an error, all that is left to do is Close. A store logs and
+// discards a writer that is garbage collected without Commit or Close.
 type Writer backend.Writer
 
 func (w *Writer) to() backend.Sink { return (*backend.Writer)(w).Sink() }

@@ -10,7 +10,8 @@ import (
 )
 
 // GetOrCompute is Get for a block that can be made again. If it is missing or
-// found damaged, compute writes it, and it is stored with the options.
+// found damaged, compute writes it, and it is stored with the options. The writer
+// is also an [io.ReaderFrom].
 //
 // Of concurrent callers one computes, on its own goroutine, while the rest wait.
 // If compute fails or panics, or that caller's context ends, nothing is stored,
@@ -36,6 +37,12 @@ func (s *Store) GetOrCompute(ctx context.Context, id string, compute func(ctx co
 	return src.block(), nil
 }
 
+// unfinished is all that a compute function may do to its stream.
+type unfinished struct {
+	io.Writer
+	io.ReaderFrom
+}
+
 // compute writes the source's block, unless a put overtakes it. The block is pinned
 // as it is published, so its maker gets it even if it is dropped or expires at once.
 func (s *Store) compute(ctx context.Context, src *source, write func(context.Context, io.Writer) error, options []PutOption) (overtaken bool, err error) {
@@ -45,7 +52,7 @@ func (s *Store) compute(ctx context.Context, src *source, write func(context.Con
 	if err := w.start(); err != nil {
 		return errors.Is(err, ErrExists), err
 	}
-	if err := write(ctx, struct{ io.Writer }{w}); err != nil {
+	if err := write(ctx, unfinished{w, w}); err != nil {
 		return false, err
 	}
 	err = w.Commit()

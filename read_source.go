@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/forgotten"
 )
 
 // A source is the [backend.Source] behind a store's Block.
@@ -15,6 +17,7 @@ type source struct {
 	id      string
 	pin     pin
 	onClose func(*source) // if set, called by the first Close
+	watch   forgotten.Watch
 
 	// users counts the reads in progress. Whoever leaves it at sourceClosed
 	// releases the pin.
@@ -42,7 +45,15 @@ func (r *reader) openSource(ctx context.Context, id string, options []ReadOption
 	return src, nil
 }
 
+func (r *reader) reporter() forgotten.Reporter {
+	return forgotten.Reporter{Log: r.log, Open: r.gate.ctx}
+}
+
+// block hands the source to a user. If it is forgotten it keeps its pin for good, since a
+// slice of it may live on.
 func (src *source) block() *Block {
+	const message = "a Block was never closed, and keeps its memory or its file"
+	src.watch.Start(src.reader.reporter(), message, slog.String("id", backend.Shown(src.id)), nil)
 	return (*Block)(backend.NewBlock(src, src.pin.entry.info(src.id)))
 }
 
@@ -109,6 +120,7 @@ func (src *source) WriteRange(w io.Writer, off, n int64) (int64, error) {
 }
 
 func (src *source) Close() error {
+	src.watch.Stop()
 	users := src.users.Or(sourceClosed)
 	if users == 0 {
 		src.release()

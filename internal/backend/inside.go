@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/flight"
+	"github.com/blockd/blockd/internal/forgotten"
 	"github.com/blockd/blockd/internal/heappool"
 	"github.com/blockd/blockd/internal/verdict"
 )
@@ -77,6 +78,8 @@ type Internals struct {
 	Heap    *heappool.Pool
 	Values  Values
 	Flights flight.Group
+	// Forgotten logs the handles that are collected before they are closed.
+	Forgotten forgotten.Reporter
 	// Replicas counts the blocks of that kind.
 	Replicas atomic.Int64
 	// Lost, if set, is told of each Replica that goes unasked. It must not wait.
