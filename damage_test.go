@@ -15,6 +15,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 // locate returns the file and the offset of one byte of a block.
@@ -91,7 +92,8 @@ func TestTheScrubFindsDamageThatNobodyReads(t *testing.T) {
 		time.Sleep(time.Minute)
 		_, err := r.Stat(t.Context(), "cold17")
 		r.wantError(err, blockd.ErrNotFound)
-		r.reopen() // the copy in memory has been written again
+		r.wantError(r.Close(), verdict.ErrLost)
+		r.open() // the copy in memory has been written again
 		r.wantLost("cold17")
 	})
 }

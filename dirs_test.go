@@ -193,3 +193,41 @@ func TestTombstonesOfPutsLeaveRoomForThoseOfDeletes(t *testing.T) {
 		r.sync()
 	})
 }
+
+// The process dies at each write in turn that follows the setting aside of a hung directory.
+func TestAnExpiredBlockHidesItsPredecessorInAHungDirectory(t *testing.T) {
+	for fatal := range int64(4) {
+		inFakeTime(t, func(t *testing.T) {
+			hung := t.TempDir()
+			r := newRig(t, blockd.Options{ExtraDirs: []string{hung}}, segmentsOf(64<<10))
+			r.putMany("block", 80, 3000)
+			r.sync()
+			for i := range 80 {
+				r.put(fmt.Sprint("block", i*37%80), 10, straightToDisk, blockd.WithTTL(time.Millisecond))
+			}
+			clear(r.held)
+
+			var writes atomic.Int64
+			start, died := time.Now(), make(chan struct{})
+			r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+				switch {
+				case call.Op != faultfs.Write:
+					return do()
+				case strings.HasPrefix(call.Path, hung):
+					<-died
+				case time.Since(start) < 10*time.Second:
+					return do()
+				case writes.Add(1) <= fatal:
+					return do()
+				}
+				return faultfs.ErrHalted
+			})
+			time.Sleep(25 * time.Second)
+			close(died)
+			r.kill()
+			r.fs.SetHook(nil)
+			r.open()
+			r.wantAll()
+		})
+	}
+}

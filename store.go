@@ -127,6 +127,9 @@ func (s *Store) catchUp() error {
 // [MemoryOnly] and unlocks the directories. Open blocks and writers fail from
 // then on. The slices of running Views and tasks' buffers stay valid until they
 // are released. A second Close returns ErrClosed.
+//
+// Like Sync, it fails if a write that returned since the last Sync has been lost,
+// unless a read has told of that.
 func (s *Store) Close() error {
 	valuesErr := s.heap.Close() // It saves values by putting them, so the gate is still open.
 	if !s.gate.shut() {
@@ -140,16 +143,15 @@ func (s *Store) Close() error {
 	// Whatever fails, the rest is still worth doing.
 	ctx := context.Background()
 	_, scratchErr := s.table.removePrefix(ctx, backend.Scratch)
+	writes := s.window.Span()
+	inspectErr := s.inspect(ctx, writes)
 	saveErr := s.spiller.saveAll(ctx)
 	deletesErr := s.absentees.recordDeletes(ctx)
 	if saveErr == nil && deletesErr == nil {
 		s.journal.close(ctx)
 	}
-	releaseErr := s.release()
-	if lost := s.table.untold.Load(); releaseErr == nil && lost != nil {
-		releaseErr = *lost
-	}
-	if err := errors.Join(valuesErr, scratchErr, saveErr, deletesErr, releaseErr); err != nil {
+	err := errors.Join(valuesErr, scratchErr, inspectErr, saveErr, deletesErr, s.release())
+	if err := cmp.Or(err, s.table.unseen.Judge(writes)); err != nil {
 		return fmt.Errorf("close store: %w", err)
 	}
 	return nil

@@ -28,9 +28,6 @@ func (s *Store) Sync(ctx context.Context) (err error) {
 		err = s.sync(ctx, call.Writes)
 		call.Doubt = s.journal.doubt(call.Writes)
 	}
-	if errors.Is(err, verdict.ErrLost) { // Otherwise Close would tell.
-		s.table.untold.Store(nil)
-	}
 	if err != nil {
 		return fmt.Errorf("sync: %w", s.gate.explain(err))
 	}
@@ -106,14 +103,20 @@ func (s *Store) sync(ctx context.Context, writes verdict.Span) error {
 		if err != nil {
 			return err
 		}
-		if !writes.Empty() {
-			if err := s.disk.Inspect(ctx, writes.First); err != nil {
-				return err
-			}
+		if err := s.inspect(ctx, writes); err != nil {
+			return err
 		}
 		again = s.table.unsavedAgain.Load() != before
 	}
 	return s.table.losses.Judge(writes)
+}
+
+// inspect looks whether the files that hold some writes are still there.
+func (s *Store) inspect(ctx context.Context, writes verdict.Span) error {
+	if writes.Empty() {
+		return nil
+	}
+	return s.disk.Inspect(ctx, writes.First)
 }
 
 func (s *Store) save(ctx context.Context) error {

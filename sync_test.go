@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"testing"
 	"testing/iotest"
@@ -117,13 +116,35 @@ func TestScratchDataIsNeitherSyncedNorReadByOpen(t *testing.T) {
 	})
 }
 
-func TestTheBackgroundsSyncLeavesALossForCloseToTell(t *testing.T) {
-	inFakeTime(t, func(t *testing.T) {
-		extra := t.TempDir()
-		r := newRig(t, blockd.Options{SyncEvery: time.Second, ExtraDirs: []string{extra}})
-		r.putMany("block", 40, 3000)
-		r.must(os.RemoveAll(extra))
-		time.Sleep(5 * time.Second)
-		r.wantError(r.Close(), fs.ErrNotExist)
-	})
+func TestCloseTellsOfALossThatNobodyHasHeardOf(t *testing.T) {
+	removeDirectory := func(r *rig) { r.must(os.RemoveAll(r.options.ExtraDirs[0])) }
+	removeFile := func(r *rig) { r.must(os.Remove(r.segmentFiles(r.dir)[0])) }
+	for _, c := range []struct {
+		name          string
+		harm          func(*rig)
+		before, after time.Duration // The background syncs meanwhile.
+	}{
+		{"a directory, before a sync", removeDirectory, 0, 5 * time.Second},
+		{"a directory, after a sync", removeDirectory, 5 * time.Second, 0},
+		{"a file, after a sync", removeFile, 5 * time.Second, 0},
+	} {
+		for _, heard := range []bool{false, true} {
+			t.Run(fmt.Sprint(c.name, ", heard ", heard), func(t *testing.T) {
+				inFakeTime(t, func(t *testing.T) {
+					options := blockd.Options{SyncEvery: time.Second, ExtraDirs: []string{t.TempDir()}}
+					r := newRig(t, options, segmentsOf(64<<10), func(r *rig) { r.env.MaxFiles, r.env.MaxMappings = 1, 1 })
+					r.putMany("block", 200, 3000)
+					time.Sleep(c.before)
+					c.harm(r)
+					time.Sleep(c.after)
+					if heard {
+						r.wantError(r.Sync(t.Context()), verdict.ErrLost)
+						r.must(r.Close())
+					} else {
+						r.wantError(r.Close(), verdict.ErrLost)
+					}
+				})
+			})
+		}
+	}
 }

@@ -33,8 +33,8 @@ type table struct {
 	puts, usersDeletes atomic.Int64 // by callers, and not by the store itself
 	removals           [causes]atomic.Int64
 	losses             verdict.Log
-	untold             atomic.Pointer[error] // a loss of unsynced writes, until a Sync or Close tells of it
-	unsavedAgain       atomic.Int64          // counts the blocks in memory that have lost their records
+	unseen             verdict.Log  // the losses that the disk found, and so no reader was told of
+	unsavedAgain       atomic.Int64 // counts the blocks in memory that have lost their records
 }
 
 func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes *deleteLog, log *slog.Logger,
@@ -170,10 +170,11 @@ func (t *table) deleteVersions(id string, below uint64, old entry) {
 	d := deletion{tombstone: deletedID + id, below: below, since: old.since()}
 	if t.disk.Absent() && t.deletes.couldBeAway(d.since) {
 		d.record, d.mustSync = old.loc(), old.Disk != 0
-	} else {
+	}
+	t.deletes.hold(d) // It comes first, since the disk may hand the record back.
+	if d.record == 0 {
 		t.disk.Delete(old.loc())
 	}
-	t.deletes.hold(d)
 }
 
 // lose enters a range of versions in the log of losses. Versions that have yet to be

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/mmapdisk"
 )
 
@@ -39,6 +40,7 @@ func (o diskOwner) Sweep(ctx context.Context, damaged func(mmapdisk.Loc) bool) e
 		if err := o.table.loseRecord(ctx, id, isDamaged); err != nil {
 			return err
 		}
+		o.noteUnseen(e.Version, e.Version)
 	}
 	return nil
 }
@@ -60,15 +62,23 @@ func (o diskOwner) Shed(ctx context.Context) bool {
 // Lost is told that writes with versions from first to last may be gone, so that Sync
 // can tell their callers. A last of math.MaxUint64 means all up to now, and so the
 // deletes too. It takes only a leaf lock.
-func (o diskOwner) Lost(first, last uint64, synced bool, cause error) {
+func (o diskOwner) Lost(first, last uint64, cause error) {
 	o.table.lose(first, last, cause)
-	if !synced {
-		o.table.untold.Store(&cause)
+	o.noteUnseen(first, last)
+}
+
+// noteUnseen leaves the losses among some versions for Close to tell.
+func (o diskOwner) noteUnseen(first, last uint64) {
+	for _, loss := range o.table.losses.Within(verdict.Span{First: first, Last: last}) {
+		o.table.unseen.Add(loss)
 	}
 }
 
 // SetAside is told when a directory is. Nothing is written there from then on.
 func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(o.table.newVersion()) }
+
+// TakeBack is handed a deleted record that has to outlast the writing of the tombstones.
+func (o diskOwner) TakeBack(record mmapdisk.Loc) { o.table.deletes.takeBack(record) }
 
 // A claim is an id's lock in the disk's hands.
 type claim struct {

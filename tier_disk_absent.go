@@ -65,7 +65,16 @@ func (a *absentees) recordPending(ctx context.Context) error {
 		return err
 	}
 	defer a.turn.Give()
+	for {
+		takenBack := a.deletes.takenBack.Load()
+		if err := a.recordBatch(ctx); err != nil || a.deletes.takenBack.Load() == takenBack {
+			return err
+		}
+	}
+}
 
+// recordBatch records the deletes that are held now, and holds them again if that fails.
+func (a *absentees) recordBatch(ctx context.Context) error {
 	pending := a.deletes.takeAll()
 	if aside := a.deletes.lastAside.Load(); aside != a.markedSince {
 		pending = append(pending, a.marked...)
@@ -116,7 +125,7 @@ func (a *absentees) recordOrReclaim(ctx context.Context) error {
 func (a *absentees) record(ctx context.Context, deletions []deletion) error {
 	needsTombstone := func(d *deletion) bool { return a.disk.Absent() && a.deletes.couldBeAway(d.since) }
 	for i := range deletions {
-		if d := &deletions[i]; !needsTombstone(d) {
+		if d := &deletions[i]; !needsTombstone(d) && !d.handedBack() {
 			a.deleteRecord(d)
 		}
 	}
@@ -128,6 +137,10 @@ func (a *absentees) record(ctx context.Context, deletions []deletion) error {
 	var written []*deletion
 	for i := range deletions {
 		d := &deletions[i]
+		if d.handedBack() {
+			written = append(written, d)
+			continue
+		}
 		if d.record == 0 && !needsTombstone(d) {
 			a.marked = append(a.marked, *d)
 			a.markedBytes += len(d.tombstone) + deletionSize

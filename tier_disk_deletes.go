@@ -11,7 +11,8 @@ import (
 	"github.com/blockd/blockd/mmapdisk"
 )
 
-// A deletion is the end of an id's, or a prefix's, versions below one.
+// A deletion is the end of an id's, or a prefix's, versions below one. One that the disk has
+// handed back is only a record, which goes once those before it have their tombstones.
 type deletion struct {
 	tombstone string // the id under which it is written down, if that is needed
 	below     uint64
@@ -23,6 +24,8 @@ type deletion struct {
 	// mustSync stays set if the record had to go early, to make room.
 	mustSync bool
 }
+
+func (d *deletion) handedBack() bool { return d.tombstone == "" }
 
 // deletionSize is about what a deletion takes, without its id.
 const deletionSize = 64
@@ -42,6 +45,7 @@ type deleteLog struct {
 	blind atomic.Bool
 	// lastAside is a version that was taken when a directory was last set aside, or zero.
 	lastAside atomic.Uint64
+	takenBack atomic.Uint64 // counts the records
 
 	mu      lockorder.Mutex
 	pending []deletion
@@ -86,6 +90,11 @@ func (d *deleteLog) hold(deletions ...deletion) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.pending = append(d.pending, deletions...)
+}
+
+func (d *deleteLog) takeBack(record mmapdisk.Loc) {
+	d.hold(deletion{record: record})
+	d.takenBack.Add(1)
 }
 
 func (d *deleteLog) takeAll() []deletion {

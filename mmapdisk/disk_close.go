@@ -30,7 +30,7 @@ func (d *Disk) save(ctx context.Context) error {
 	if err := d.syncer.syncAll(ctx); err != nil {
 		return err
 	}
-	if err := d.ledger.takeLost(true); err != nil {
+	if err := d.ledger.takeLost(); err != nil {
 		return err
 	}
 	// No block depends on the tables, but a manifest vouches for them.

@@ -24,7 +24,7 @@ func (d *Disk) Sync(ctx context.Context) error {
 	if err := d.syncer.syncAll(ctx); err != nil {
 		return err
 	}
-	return d.ledger.takeLost(false)
+	return d.ledger.takeLost()
 }
 
 // Sync is [Disk.Sync] for this record and for all deletions. It leaves other

@@ -48,9 +48,15 @@ type marker struct {
 	abandoned atomic.Pointer[group]
 
 	// Guarded by ledger.mu.
-	replaced     int    // records that await their successors: the entries in the segments' replaces
-	supersededAt uint64 // the count of flushes.noted when a replaced record last died
-	deferred     []Loc  // deleted, and live until the marks up to supersededAt are written
+	replaced     int        // records that await their successors: the entries in the segments' replaces
+	supersededAt uint64     // the count of flushes.noted when a replaced record last died
+	deferred     []deferral // live until the marks up to supersededAt are written
+}
+
+// A deferral is a record that has been deleted.
+type deferral struct {
+	at          Loc
+	withdrawals int // the ledger's count at the time
 }
 
 func (m *marker) delete(at Loc) {
@@ -63,7 +69,7 @@ func (m *marker) delete(at Loc) {
 	}
 	// If this mark were written first and the process were killed, an earlier version
 	// could take the place of one that has expired.
-	m.deferred = append(m.deferred, at)
+	m.deferred = append(m.deferred, deferral{at, m.ledger.withdrawals})
 	m.flushes.note()
 }
 
@@ -190,12 +196,18 @@ func (m *marker) flush(ctx context.Context) error {
 	})
 }
 
-// killDeferred carries out the first n deferred deletes.
+// killDeferred carries out the first n deferred deletes. If a directory has been set aside
+// since one was made, the marks that it waited for may have been passed over.
 func (m *marker) killDeferred(n int) {
-	m.ledger.mu.Lock()
-	defer m.ledger.mu.Unlock()
-	for _, at := range m.deferred[:n] {
-		m.kill(at)
+	l := m.ledger
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, d := range m.deferred[:n] {
+		if d.withdrawals != l.withdrawals && l.listener != nil {
+			l.listener.TakeBack(d.at)
+		} else {
+			m.kill(d.at)
+		}
 	}
 	m.deferred = slices.Clone(m.deferred[n:])
 }

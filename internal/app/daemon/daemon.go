@@ -78,8 +78,7 @@ func Run(ctx context.Context, c Config) error {
 		}
 		return c.serveAlone(ctx, l, store)
 	})
-	log.Info("saving", "unsaved", humanize.IBytes(uint64(store.Stats().Unsaved)))
-	return errors.Join(err, store.Close())
+	return errors.Join(err, save(store, log))
 }
 
 func (c *Config) announce(l net.Listener, store *blockd.Store) {

@@ -2,6 +2,7 @@ package crashsim
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"io"
 	"log/slog"
@@ -13,6 +14,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/verdict"
 	"github.com/blockd/blockd/internal/vfs"
 )
 
@@ -70,6 +72,7 @@ type simulation struct {
 	fates    []*fate // of all actors
 
 	store                  *blockd.Store // nil unless it is open
+	opened                 moment
 	verdicts               verdicts
 	memory                 memoryBound
 	diskShort, memoryShort shortage
@@ -122,8 +125,8 @@ func (s *simulation) open() bool {
 	options := s.settings.options
 	options.Logger = slog.New(storeLog{slog.NewTextHandler(storeLog{simulation: s}, nil), s})
 	s.memory = memoryBound{limit: options.Memory, allowed: options.Memory}
-	if !s.settings.overHTTP() {
-		s.verdicts = verdicts{last: s.now()}
+	if s.opened = s.now(); !s.settings.overHTTP() {
+		s.verdicts = verdicts{last: s.opened}
 	}
 	if options.ForgetAbsentDirs {
 		s.forgive()
@@ -147,11 +150,18 @@ func (s *simulation) close() {
 	c := s.begin("", "close")
 	err := s.store.Close()
 	s.store = nil
-	if s.judge(c, err) {
-		s.secureAll(c.start, s.verdicts.last, true)
-	} else {
-		s.verdicts.harm = s.now()
+	// Close speaks for the writes of this life, and tells callers over HTTP nothing.
+	since, told := s.verdicts.last, s.verdicts.told
+	if s.settings.overHTTP() {
+		since, told = s.opened, s.opened
 	}
+	if errors.Is(err, verdict.ErrLost) {
+		s.checkCause(c, err, told)
+	} else if s.judge(c, err) {
+		s.secureAll(c.start, since, true)
+		return
+	}
+	s.verdicts.harm = s.now()
 }
 
 // finish checks what the last crash left, and that no damage remains of any.

@@ -79,15 +79,21 @@ func (s *simulation) secureAll(start, previous moment, alone bool) {
 	}
 }
 
-// hearOfLoss checks that a loss has a cause, and has not been told before. What was
-// unsynced in a harmed place is then no longer the store's to keep.
-func (s *simulation) hearOfLoss(c *call, err error) {
+// checkCause ends a call that tells of a loss, which must have a cause since its caller was last told.
+func (s *simulation) checkCause(c *call, err error, told moment) {
 	v := &s.verdicts
 	s.counts["a loss is told"]++
 	s.end(c, err)
-	if news := v.harm > v.told || v.lastLoss > c.start || s.disks.faultDuring(c) || s.disks.hang.affects(c.began); !news && !s.disks.dead {
+	if news := v.harm > told || v.lastLoss > c.start || s.disks.faultDuring(c) || s.disks.hang.affects(c.began); !news && !s.disks.dead {
 		s.fail("", "%s tells of a loss that has no cause, or was told before: %v", c.name, err)
 	}
+}
+
+// hearOfLoss applies a Sync that tells of a loss. What was unsynced in a harmed place is
+// then no longer the store's to keep.
+func (s *simulation) hearOfLoss(c *call, err error) {
+	v := &s.verdicts
+	s.checkCause(c, err, v.told)
 	v.last = s.now()
 	v.lastLoss, v.told, v.untold = v.last, c.start, nil
 	for _, f := range s.fates {
