@@ -2,31 +2,39 @@ package blockd
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/panics"
 	"github.com/blockd/blockd/unified"
 )
 
 // A Task is a piece of work that takes memory from the store's budgets: buffers
 // from Options.Memory, and reservations for Go values from Options.HeapMemory.
 //
-// A task may evict cached blocks until they are down to half of a budget. Of N
-// tasks that hold or await memory, each gets at most 1/N of the rest, and waits
-// for the others if it would otherwise have under 1/2N. When a request cannot be
-// met, the task's own consumers are asked to spill; another task's never are.
+// A task may evict cached blocks until they are down to their part of a budget, which
+// by default is half. Of N tasks that hold or await memory, each gets at most 1/N of the
+// rest, and waits for the others if it would otherwise have under 1/2N. When a request
+// cannot be met, the task's own consumers are asked to spill, and those of other tasks
+// that allow it with [Consumer.SpillForOthers].
 //
 // A Task and its consumers are safe for concurrent use.
 type Task struct {
+	store   *Store
 	budgets *taskBudgets
-	reader  *reader
 	name    string
 	shares  [budgets]*unified.Task
 	own     *Consumer // holds what the task takes for itself
+
+	life     context.Context // governs the spills that other tasks ask for
+	end      context.CancelFunc
+	panicked atomic.Pointer[panics.Error] // in such a spill, until the task has been told
 
 	// mu also guards the task's consumers and their holdings. It is never held
 	// across a wait or a callback.
@@ -34,12 +42,14 @@ type Task struct {
 	closed    bool
 	consumers []*Consumer
 	sources   map[*source]struct{}
+	temps     map[*Temp]struct{}
 }
 
 // NewTask returns a task that holds nothing, and takes no share until it does.
 // The name appears in [Stats] and in errors.
 func (s *Store) NewTask(name string) *Task {
-	t := &Task{budgets: s.budgets, reader: s.reader, name: name, shares: s.budgets.newShares(name)}
+	t := &Task{store: s, budgets: s.budgets, name: name, shares: s.budgets.newShares(name)}
+	t.life, t.end = context.WithCancel(context.Background())
 	t.mu.SetRank(lockorder.Task)
 	t.own = t.NewConsumer(name, nil)
 	return t
@@ -55,7 +65,7 @@ func (t *Task) Reserve(ctx context.Context, n int64) (*Reservation, error) {
 
 // Get is [Store.Get] for a block that is closed with the task at the latest.
 func (t *Task) Get(ctx context.Context, id string, options ...ReadOption) (*Block, error) {
-	src, err := t.reader.openSource(ctx, id, options)
+	src, err := t.store.reader.openSource(ctx, id, options)
 	if err != nil {
 		return nil, err
 	}
@@ -87,15 +97,48 @@ func (t *Task) forget(src *source) {
 	delete(t.sources, src)
 }
 
-// Close frees all that the task and its consumers hold, and fails their waiting
-// requests with [ErrClosed]. Nobody may use their buffers from then on. If there
-// was anything to free, it returns a [*LeakError]. Calling it again does nothing.
-func (t *Task) Close() error {
+// adoptTemp is adopt for a temporary file.
+func (t *Task) adoptTemp(f *Temp) bool {
 	t.mu.Lock()
-	consumers, sources := t.consumers, slices.Collect(maps.Keys(t.sources))
-	t.closed, t.consumers, t.sources = true, nil, nil
+	defer t.mu.Unlock()
+	if t.closed {
+		return false
+	}
+	if t.temps == nil {
+		t.temps = map[*Temp]struct{}{}
+	}
+	t.temps[f] = struct{}{}
+	return true
+}
+
+func (t *Task) forgetTemp(f *Temp) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.temps, f)
+}
+
+// Close discards the task's temporary files, frees all that it and its consumers hold,
+// and fails their waiting requests with [ErrClosed]. Nobody may use their buffers from then
+// on. If there were buffers, reservations or blocks to free, it returns a [*LeakError].
+// Calling it again does nothing.
+func (t *Task) Close() error {
+	leak := t.close()
+	if p := t.panicked.Swap(nil); p != nil {
+		return errors.Join(fmt.Errorf("a spill of task %q ended in a %w", t.name, p), leak)
+	}
+	return leak
+}
+
+func (t *Task) close() error {
+	t.end()
+	t.mu.Lock()
+	consumers, sources, temps := t.consumers, slices.Collect(maps.Keys(t.sources)), t.temps
+	t.closed, t.consumers, t.sources, t.temps = true, nil, nil, nil
 	t.mu.Unlock()
 
+	for f := range temps {
+		f.Close()
+	}
 	leak := LeakError{Task: t.name}
 	for _, c := range consumers {
 		held := c.close()

@@ -37,8 +37,8 @@ func (b *taskBudgets) limit(of budget) int64 {
 	return b.memory.limit.Load()
 }
 
-// waitForBlocks pauses a request that lacks n bytes only because the blocks that it may
-// evict are busy. It reports whether the request is worth making again.
+// waitForBlocks pauses a request for n bytes that are lacking only because the blocks that it
+// may evict are busy. It reports whether the request is worth making again.
 func (b *taskBudgets) waitForBlocks(ctx context.Context, from budget, n int64, wait *backoff) bool {
 	if from != arenaBudget {
 		return false
@@ -52,9 +52,22 @@ func (b *taskBudgets) waitForBlocks(ctx context.Context, from budget, n int64, w
 }
 
 // allocate returns memory that a task's share has been charged for.
-func (b *taskBudgets) allocate(ctx context.Context, n int) (arena.Span, error) {
-	return b.allocator.allocate(ctx, n, required)
+func (b *taskBudgets) allocate(ctx context.Context, n int, need necessity) (arena.Span, error) {
+	return b.allocator.allocate(ctx, n, need)
 }
+
+// evictWithoutWaiting tries to have n bytes free, by evicting what tasks may and need not write.
+func (b *taskBudgets) evictWithoutWaiting(n int64) {
+	lacking := n - b.memory.account.Available()
+	if lacking <= 0 {
+		return
+	}
+	if u := b.memory.account.Usage(); lacking <= u.Storage-u.StorageRegion {
+		b.allocator.spiller.evictWithoutWaiting(b.gate.ctx, lacking)
+	}
+}
+
+func (b *taskBudgets) volunteers() *volunteers { return &b.allocator.volunteers }
 
 func (b *taskBudgets) free(span arena.Span) { b.memory.arena.Free(span) }
 

@@ -2,13 +2,10 @@ package blockd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/blockd/blockd/arena"
-	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A Consumer is a part of a task, such as a sorter or a hash table, that holds
@@ -17,12 +14,15 @@ type Consumer struct {
 	task  *Task
 	name  string
 	spill func(ctx context.Context, need int64) error
+	temp  bool // it is the memory of a temporary file
 
 	// Guarded by task.mu.
-	closed   bool
-	holdings map[*holding]struct{}
-	held     [budgets]int64
-	released [budgets]int64 // ever
+	closed    bool
+	volunteer bool    // see SpillForOthers
+	errand    *errand // the one that is under way
+	holdings  map[*holding]struct{}
+	held      [budgets]int64
+	released  [budgets]int64 // ever
 }
 
 // NewConsumer adds a consumer to the task. When a request of the task's falls
@@ -34,45 +34,87 @@ type Consumer struct {
 // the largest, and the one that made the request comes last. Spill runs on the
 // requesting goroutine with no lock of the store's held: perhaps inside the
 // consumer's own Alloc, and perhaps on several goroutines at once. Requests made
-// with its context cause no further spills.
+// with its context cause no further spills in the task. Other tasks ask only a
+// consumer that has called [Consumer.SpillForOthers].
 func (t *Task) NewConsumer(name string, spill func(ctx context.Context, need int64) error) *Consumer {
+	return t.newConsumer(&Consumer{name: name, spill: spill})
+}
+
+func (t *Task) newConsumer(c *Consumer) *Consumer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c := &Consumer{task: t, name: name, spill: spill, closed: t.closed}
+	c.task, c.closed = t, t.closed
 	if !t.closed {
 		t.consumers = append(t.consumers, c)
 	}
 	return c
 }
 
-// Alloc returns n bytes outside the Go heap, with undefined contents. It evicts
-// blocks, waits for the task's share and asks consumers to spill, in that order,
-// and then fails with [ErrNoMemory].
+// Alloc returns n bytes outside the Go heap, with undefined contents. They start on a
+// 64-byte boundary if n is a multiple of 64.
+//
+// It evicts blocks, moves temporary files to disk, has other tasks spill where they allow it,
+// waits for the task's share and asks the task's consumers to spill, and then fails with
+// [ErrNoMemory]. A long wait is logged. That line and every error name the largest holders.
 func (c *Consumer) Alloc(ctx context.Context, n int) (*Buffer, error) { return c.alloc(ctx, n, true) }
 
-// TryAlloc is Alloc without asking anyone to spill, for a consumer that takes
-// [ErrNoMemory] as its cue to do so.
+// TryAlloc is Alloc without asking the task's own consumers to spill, for one that takes
+// [ErrNoMemory] as its cue to do so. It waits as Alloc does.
 func (c *Consumer) TryAlloc(ctx context.Context, n int) (*Buffer, error) {
 	return c.alloc(ctx, n, false)
 }
 
-func (c *Consumer) alloc(ctx context.Context, n int, maySpill bool) (*Buffer, error) {
-	b := &Buffer{holding{owner: c, budget: arenaBudget}}
-	cost := arena.Footprint(n)
-	if n < 0 {
-		cost = int64(n) // which acquire refuses
-	}
-	if err := c.acquire(ctx, arenaBudget, cost, maySpill); err != nil {
+// AllocNow is Alloc for a caller that must not wait. It takes memory that is free, or that
+// blocks can leave without being written, and otherwise fails with [ErrNoMemory] at once.
+func (c *Consumer) AllocNow(n int) (*Buffer, error) {
+	if err := c.checkRequest(arenaBudget, costOf(n)); err != nil {
 		return nil, c.refusal("allocate", int64(n), err)
 	}
-	span, err := c.task.budgets.allocate(ctx, n)
+	c.task.budgets.evictWithoutWaiting(costOf(n))
+	b, err := c.allocFree(n)
+	if err != nil {
+		return nil, c.refusal("allocate", int64(n), err)
+	}
+	return b, nil
+}
+
+func (c *Consumer) alloc(ctx context.Context, n int, maySpill bool) (*Buffer, error) {
+	if err := c.acquire(ctx, arenaBudget, costOf(n), maySpill); err != nil {
+		return nil, c.refusal("allocate", int64(n), err)
+	}
+	b, err := c.newBuffer(ctx, n, required)
+	if err != nil {
+		return nil, c.refusal("allocate", int64(n), err)
+	}
+	return b, nil
+}
+
+func (c *Consumer) allocFree(n int) (*Buffer, error) {
+	if err := c.task.shares[arenaBudget].AcquireFree(costOf(n)); err != nil {
+		return nil, err
+	}
+	return c.newBuffer(context.Background(), n, spare)
+}
+
+// costOf returns what a buffer is charged, or a negative size as it is.
+func costOf(n int) int64 {
+	if n < 0 {
+		return int64(n)
+	}
+	return arena.Footprint(n)
+}
+
+// newBuffer takes from the arena what the task has been granted, or else gives that back.
+func (c *Consumer) newBuffer(ctx context.Context, n int, need necessity) (*Buffer, error) {
+	b := &Buffer{holding{owner: c, budget: arenaBudget}}
+	span, err := c.task.budgets.allocate(ctx, n, need)
 	if err == nil {
-		err = b.held.add(cost, span)
+		err = b.held.add(costOf(n), span)
 	}
 	if err != nil {
 		c.task.budgets.free(span)
-		c.task.shares[arenaBudget].Release(cost)
-		return nil, c.refusal("allocate", int64(n), err)
+		c.task.shares[arenaBudget].Release(costOf(n))
+		return nil, err
 	}
 	return b, nil
 }
@@ -104,8 +146,16 @@ func (c *Consumer) Close() {
 
 func (c *Consumer) close() (freed int64) {
 	c.task.mu.Lock()
-	defer c.task.mu.Unlock()
 	c.closed = true
+	c.task.budgets.volunteers().remove(c)
+	errand := c.errand
+	c.task.mu.Unlock()
+	if errand != nil { // It may be reading the buffers.
+		<-errand.done
+	}
+
+	c.task.mu.Lock()
+	defer c.task.mu.Unlock()
 	for h := range c.holdings {
 		freed += h.size
 		h.end()
@@ -113,64 +163,13 @@ func (c *Consumer) close() (freed int64) {
 	return freed
 }
 
+func (c *Consumer) isClosed() bool {
+	c.task.mu.Lock()
+	defer c.task.mu.Unlock()
+	return c.closed
+}
+
 // refusal names the request and the consumer in an error.
 func (c *Consumer) refusal(op string, n int64, err error) error {
 	return fmt.Errorf("%s %d bytes for %q: %w", op, n, c.name, c.task.budgets.explain(err))
 }
-
-// acquire takes all of n bytes for the task, or none.
-func (c *Consumer) acquire(ctx context.Context, from budget, n int64, maySpill bool) error {
-	lockorder.MayWait(lockorder.Memory)
-	if n < 0 {
-		return fmt.Errorf("%w: the size is negative", ErrInvalidOption)
-	}
-	if limit := c.task.budgets.limit(from); n > limit {
-		return fmt.Errorf("%w: the whole budget is %d", ErrNoMemory, limit)
-	}
-
-	share, lacking := c.task.shares[from], n
-	defer func() { // This runs also if a consumer's callback panics.
-		if lacking > 0 {
-			share.Release(n - lacking)
-		}
-	}()
-	var wait backoff
-	spills := spillRound{asker: c, budget: from}
-	for {
-		granted, err := share.Acquire(ctx, lacking)
-		lacking -= granted
-		switch {
-		case err == nil && lacking == 0:
-			return nil
-		case err == nil:
-			continue
-		case !errors.Is(err, ErrNoMemory):
-			return err
-		}
-
-		// The account has nothing more. Try the remedies in turn, and ask again after each.
-		if c.task.budgets.waitForBlocks(ctx, from, lacking, &wait) {
-			continue
-		}
-		if !maySpill || ctx.Value(spillingKey{}) != nil {
-			return err
-		}
-		spilled, spillErr := spills.next(ctx, lacking)
-		if spillErr != nil {
-			return errors.Join(err, spillErr)
-		}
-		if spilled {
-			continue
-		}
-		if !share.Owed(lacking) {
-			return err
-		}
-		if !wait.pause(ctx, owedWait) {
-			return err
-		}
-	}
-}
-
-// owedWait is how long a request that is owed its memory waits for it. The tasks that
-// have it spill at their next request, which may never come.
-const owedWait = time.Second

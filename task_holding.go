@@ -14,7 +14,7 @@ type Buffer struct{ held holding }
 // does not look inside, so a pointer stored there keeps nothing alive.
 func (b *Buffer) Bytes() []byte { return b.held.span.Bytes() }
 
-// Free gives the memory back. Calling it again does nothing.
+// Free gives the memory back. Calling it again, or once its consumer is closed, does nothing.
 func (b *Buffer) Free() { b.held.release() }
 
 // A Reservation is a part of Options.HeapMemory that a task holds.

@@ -5,18 +5,17 @@ import (
 	"context"
 	"fmt"
 	"slices"
-)
 
-// spillingKey marks the context of a spill, whose own requests cause no further spills.
-type spillingKey struct{}
+	"github.com/blockd/blockd/internal/backend"
+)
 
 // A spillRound asks a task's consumers to spill, for one request.
 type spillRound struct {
 	asker  *Consumer
 	budget budget
 	ranked []candidate // smallest first
-	begun  bool
-	ended  bool
+
+	begun, onlyVolunteers, ended bool
 }
 
 type candidate struct {
@@ -26,9 +25,9 @@ type candidate struct {
 
 // next asks consumers until one frees something, and reports whether the request
 // is worth making again.
-func (r *spillRound) next(ctx context.Context, need int64) (bool, error) {
-	if !r.begun {
-		r.begun = true
+func (r *spillRound) next(ctx context.Context, need int64, onlyVolunteers bool) (bool, error) {
+	if !r.begun || r.onlyVolunteers != onlyVolunteers {
+		r.begun, r.onlyVolunteers = true, onlyVolunteers
 		r.rank()
 	}
 	for len(r.ranked) > 0 {
@@ -39,7 +38,7 @@ func (r *spillRound) next(ctx context.Context, need int64) (bool, error) {
 		c := r.ranked[i].consumer
 		held, before := c.tally(r.budget)
 		if held > 0 {
-			if err := c.spill(context.WithValue(ctx, spillingKey{}, true), need); err != nil {
+			if err := c.spill(backend.Spilling(ctx), need); err != nil {
 				return false, fmt.Errorf("%q failed to spill: %w", c.name, err)
 			}
 		}
@@ -64,9 +63,10 @@ func (r *spillRound) rank() {
 	t := r.asker.task
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	r.ranked = nil
 	for _, c := range t.consumers {
 		size := c.held[r.budget]
-		if size == 0 || c.spill == nil {
+		if size == 0 || c.spill == nil || c.temp || r.onlyVolunteers && !c.volunteer {
 			continue
 		}
 		if c == r.asker {

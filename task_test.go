@@ -212,7 +212,7 @@ func TestASpillThatGoesWrong(t *testing.T) {
 		"frees nothing": {func(context.Context, *blockd.Consumer) error { return nil }, blockd.ErrNoMemory},
 		"panics":        {func(context.Context, *blockd.Consumer) error { panic(errDisk) }, errDisk},
 		"asks for more": {func(ctx context.Context, c *blockd.Consumer) error {
-			_, err := c.Alloc(ctx, unit)
+			_, err := c.Alloc(ctx, 5*unit)
 			return err
 		}, blockd.ErrNoMemory},
 	} {

@@ -16,6 +16,8 @@ type allocator struct {
 	gate    *gate
 	memory  *memoryTier
 	spiller *spiller
+	// volunteers are the tasks' consumers that can be asked for memory.
+	volunteers volunteers
 }
 
 // A necessity says what a request for memory is worth.
@@ -126,12 +128,17 @@ func (a *allocator) charge(ctx context.Context, n int64, need necessity) error {
 		return a.chargeAtOnce(ctx, n, need)
 	}
 	var wait backoff
+	temps := appeal{volunteers: &a.volunteers, budget: arenaBudget}
 	for {
 		err := account.AcquireStorage(ctx, n)
 		if need == optional || !errors.Is(err, ErrNoMemory) {
 			return err
 		}
-		if u := account.Usage(); n > u.Limit-u.Execution {
+		u := account.Usage()
+		if n <= u.Limit && temps.askTemps(ctx, max(n-account.Available(), 1)) {
+			continue
+		}
+		if n > u.Limit-u.Execution {
 			return errors.Join(err, ctx.Err())
 		}
 		if !a.waitForPins(ctx, &wait) {
@@ -194,6 +201,7 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 	m.policy.SetBudget(limit)
 	m.lendArena(0)
 	var wait backoff
+	tasks := appeal{volunteers: &a.volunteers, budget: arenaBudget}
 	for {
 		err := m.account.SetLimit(ctx, limit, storageRegion(limit))
 		if err == nil {
@@ -206,7 +214,11 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 		if freed > 0 {
 			continue
 		}
-		if m.account.Usage().Execution > limit {
+		u := m.account.Usage()
+		if excess := max(u.Storage+u.Execution-limit, 1); tasks.askTemps(ctx, excess) || tasks.askAbove(ctx, 0, excess) {
+			continue
+		}
+		if u.Execution > limit {
 			return err
 		}
 		if !a.waitForPins(ctx, &wait) {

@@ -1,9 +1,6 @@
 package unified
 
-import (
-	"context"
-	"fmt"
-)
+import "context"
 
 // A Task holds execution memory. It is safe for concurrent use, and costs the
 // account nothing while it neither holds memory nor asks for any.
@@ -37,29 +34,20 @@ func (t *Task) Acquire(ctx context.Context, n int64) (granted int64, err error) 
 	t.adjust(0, +1)
 	defer t.adjust(0, -1)
 	for {
-		room, evictErr, err := t.reclaim(ctx, n)
-		if err != nil {
-			return 0, err
-		}
-		tasks := int64(len(a.active))
-		share := a.fairShare(tasks)
-		floor := (a.limit - a.boundary) / (2 * tasks)
-		granted = max(min(n, share-t.held, room), 0)
+		o, err := t.makeOffer(ctx, n)
 		switch {
-		case granted < n && t.held+granted < floor:
-			if a.changed == nil {
-				a.changed = make(chan struct{})
-			}
-			a.sleep(ctx, a.changed)
+		case err != nil:
+			return 0, err
+		case o.bytes < n && o.starved:
+			a.sleep(ctx, a.nextChange())
 			if err := t.checkRequest(ctx, n); err != nil {
 				return 0, err
 			}
-		case granted == 0:
-			return 0, a.noMemory(fmt.Sprintf("task %q needs %d bytes and holds %d of a share of %d",
-				t.name, n, t.held, share), evictErr)
+		case o.bytes <= 0:
+			return 0, t.noMemory(n, o.share, o.evictErr)
 		default:
-			t.adjust(granted, 0)
-			return granted, nil
+			t.adjust(o.bytes, 0)
+			return o.bytes, nil
 		}
 	}
 }
@@ -67,23 +55,9 @@ func (t *Task) Acquire(ctx context.Context, n int64) (granted int64, err error) 
 // Owed reports whether n more bytes would leave the task within its fair share,
 // while another task is above its own. They may then be worth waiting for.
 func (t *Task) Owed(n int64) bool {
-	a := t.account
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	tasks := int64(len(a.active))
-	if !t.isActive() {
-		tasks++
-	}
-	share := a.fairShare(tasks)
-	if n > share-t.held {
-		return false
-	}
-	for other := range a.active {
-		if other.held > share {
-			return true
-		}
-	}
-	return false
+	t.account.mu.Lock()
+	defer t.account.mu.Unlock()
+	return t.owed(n)
 }
 
 // Release gives back n bytes, or all that the task holds if that is less.
@@ -115,8 +89,48 @@ func (t *Task) Close() (leaked int64) {
 
 // The methods below need the account's lock.
 
-// fairShare is the most that each of so many tasks is granted.
-func (a *Account) fairShare(tasks int64) int64 { return (a.limit - min(a.storage, a.region)) / tasks }
+// share is the most that each task is granted while this one is active.
+func (t *Task) share() int64 {
+	a := t.account
+	tasks := int64(len(a.active))
+	if !t.isActive() {
+		tasks++
+	}
+	return (a.limit - min(a.storage, a.region)) / tasks
+}
+
+func (t *Task) owed(n int64) bool {
+	share := t.share()
+	if n > share-t.held {
+		return false
+	}
+	for other := range t.account.active {
+		if other.held > share {
+			return true
+		}
+	}
+	return false
+}
+
+// An offer is what an active task can have of a request, until the lock is next dropped.
+type offer struct {
+	bytes    int64 // negative if it holds too much already
+	share    int64
+	starved  bool // taking it would leave the task under half of a fair share
+	evictErr error
+}
+
+func (t *Task) makeOffer(ctx context.Context, n int64) (offer, error) {
+	room, evictErr, err := t.reclaim(ctx, n)
+	if err != nil {
+		return offer{}, err
+	}
+	a := t.account
+	o := offer{share: t.share(), evictErr: evictErr}
+	o.bytes = min(n, o.share-t.held, room)
+	o.starved = t.held+max(o.bytes, 0) < (a.limit-a.boundary)/int64(2*len(a.active))
+	return o, nil
+}
 
 func (t *Task) checkRequest(ctx context.Context, n int64) error {
 	if t.closed {
@@ -176,6 +190,14 @@ func (t *Task) adjust(held, asking int64) {
 }
 
 func (t *Task) isActive() bool { return t.held > 0 || t.asking > 0 }
+
+// nextChange returns the channel that wakeTasks will close.
+func (a *Account) nextChange() <-chan struct{} {
+	if a.changed == nil {
+		a.changed = make(chan struct{})
+	}
+	return a.changed
+}
 
 func (a *Account) wakeTasks() {
 	if a.changed != nil {

@@ -54,6 +54,9 @@ const (
 	// asks the store for its memory.
 	SparkIndex
 
+	// Temp is held to write to a temporary file, and to move it to disk.
+	Temp
+
 	// Resize is the turn to change a budget.
 	Resize
 	// Memory is the wait in a budget's line. Whoever is first in line evicts, and so
