@@ -7,8 +7,10 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
@@ -112,5 +114,55 @@ func TestADeleteCoversAWriteThatItsCallerHasLeft(t *testing.T) {
 		r.cutPower()
 		r.open()
 		r.wantError(r.read("left"), blockd.ErrNotFound)
+	})
+}
+
+// After a kill, the successors lie in files whose names no sync has reached.
+func TestADirectoryThatFailsInOpenSupersedesNothingThatItMayLose(t *testing.T) {
+	for seed := range uint64(8) {
+		r := newRig(t, blockd.Options{ExtraDirs: []string{t.TempDir()}}, segmentsOf(64<<10), func(r *rig) { r.fs = faultfs.NewVolatile(seed) })
+		r.putMany("block", 40, 100)
+		r.reopen()
+		r.putMany("block", 40, 100)
+		r.kill()
+		r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+			if call.Op == faultfs.SyncDir && call.Path == r.dir {
+				return syscall.EIO
+			}
+			return do()
+		})
+		r.open()
+		r.cutPower()
+		r.fs.SetHook(nil)
+		r.open()
+		for id := range r.held {
+			_, err := r.Stat(t.Context(), id)
+			r.must(err)
+		}
+	}
+}
+
+func TestSyncsResumeAfterAFailureWhileAReaderKeepsTheFile(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
+		r.putMany("block", 5, 3000)
+		path, _ := r.locate("block0", 0)
+		block, err := r.Get(t.Context(), "block0")
+		r.must(err)
+		defer block.Close()
+		r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+			switch {
+			case call.Op == faultfs.Sync && call.Path == path:
+				return syscall.EIO
+			case call.Op == faultfs.Rename: // of the file's list of dead records
+				return syscall.ENOSPC
+			}
+			return do()
+		})
+		r.wantError(r.Sync(t.Context()), syscall.EIO)
+		time.Sleep(time.Minute)
+		r.fs.SetHook(nil)
+		r.sync()
+		r.wantAll()
 	})
 }

@@ -168,6 +168,7 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 		return err
 	}
 
+	c.dir.syncs.note() // for the files that the previous process may have left unsynced
 	names := map[string]bool{}
 	for _, name := range c.names {
 		names[name] = true
@@ -210,7 +211,7 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 }
 
 func (o *opening) newLoader(s *segment) *loader {
-	return &loader{s: s, files: o.ledger.files, keys: o.ledger.keys, readOnly: o.readOnly, found: o.noteRecord, report: o.report}
+	return &loader{s: s, files: o.ledger.files, syncer: o.syncer, keys: o.ledger.keys, readOnly: o.readOnly, found: o.noteRecord, report: o.report}
 }
 
 // noteRecord tells the caller of a live record, and remembers the one that it supersedes.

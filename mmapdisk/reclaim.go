@@ -104,6 +104,7 @@ func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) 
 	defer r.turn.Give()
 	progress := true
 	for {
+		allocated := r.ledger.totals().allocated
 		err := try()
 		if !isFull(err) {
 			return err
@@ -115,13 +116,13 @@ func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) 
 		if !progress {
 			return err
 		}
-		progress = r.reclaim(ctx)
+		progress = r.reclaim(ctx, allocated)
 	}
 }
 
 // reclaim takes one step towards more room on a full disk, the cheapest first,
-// and reports whether there was one to take.
-func (r *reclaimer) reclaim(ctx context.Context) bool {
+// and reports whether there was one to take. The disk was found full with wasAllocated bytes.
+func (r *reclaimer) reclaim(ctx context.Context, wasAllocated int64) bool {
 	_ = r.marker.flush(ctx) // completes deferred deletes; the next Sync meets a failure again
 	shed := r.askOwnerToShed(ctx)
 	r.allocator.retireSpares()
@@ -134,9 +135,12 @@ func (r *reclaimer) reclaim(ctx context.Context) bool {
 	}
 	l := r.ledger
 	l.mu.Lock()
-	unsealed, replaced, owner := l.total.unsealed, r.marker.replaced, r.owner
+	total, replaced, owner := l.total, r.marker.replaced, r.owner
 	l.mu.Unlock()
-	if unsealed > 0 { // sealing gives back the unused ends
+	if total.allocated < wasAllocated { // Another goroutine has made room meanwhile.
+		return true
+	}
+	if total.unsealed > 0 { // sealing gives back the unused ends
 		return r.sealer.await(ctx, 0) == nil
 	}
 	if replaced > 0 { // those die when their successors are synced

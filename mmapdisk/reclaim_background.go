@@ -38,9 +38,10 @@ func (r *reclaimer) step(ctx context.Context, quiet bool) bool {
 		return true
 	}
 	l := r.ledger
+	allocated := l.totals().allocated
 	err := r.allocator.ensureRoom(ctx, l.wantedRoom(), withinLimit)
 	if isFull(err) || r.allocator.overLimit() {
-		return r.reclaim(ctx)
+		return r.reclaim(ctx, allocated)
 	}
 
 	l.mu.Lock()

@@ -16,6 +16,7 @@ import (
 type loader struct {
 	s             *segment
 	files         *files
+	syncer        *syncer
 	keys          *keyring
 	readOnly      bool
 	closedCleanly bool
@@ -151,6 +152,9 @@ func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
 		}
 		return nil
 	})
+	if err == nil && !l.hasTable { // Its records may supersede some in other directories, even if this one fails next.
+		err = l.syncer.syncDir(ctx, l.s.dir)
+	}
 	switch {
 	case err != nil:
 		return err

@@ -255,8 +255,9 @@ func (m *marker) writeMarks(ctx context.Context, s *segment) error {
 	}
 	keptBeside := s.deadList != nil
 	l.mu.Unlock()
+	var listErr error
 	if keptBeside {
-		listErr := m.writeDeadList(ctx, s)
+		listErr = m.writeDeadList(ctx, s)
 		if err != nil {
 			err = listErr
 		}
@@ -264,10 +265,9 @@ func (m *marker) writeMarks(ctx context.Context, s *segment) error {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if err == nil && !s.dir.isAside() {
-		return nil
+	if err != nil || listErr != nil || s.dir.isAside() { // After a failed sync, only the list can make marks durable.
+		m.queueMarks(s, ordinals)
 	}
-	m.queueMarks(s, ordinals)
 	if s.dir.isAside() { // The disk is absent now, so the caller remembers these deletes.
 		return nil
 	}
