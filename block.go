@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
@@ -11,7 +12,7 @@ import (
 // or file that holds it, until Close, even if the id is replaced or deleted. A store
 // logs a block that is garbage collected without Close, but cannot take back what it keeps.
 //
-// ReadAt and WriteRangeTo may be called concurrently. Read, Seek and WriteTo
+// ReadAt, Slice and WriteRangeTo may be called concurrently. Read, Seek and WriteTo
 // share a position, so they may not.
 type Block backend.Block[Info]
 
@@ -49,6 +50,35 @@ func (b *Block) ReadAt(p []byte, off int64) (int, error) {
 		return n, io.EOF
 	}
 	return n, nil
+}
+
+// Slice returns n bytes from offset off. They are read-only, and valid until b is closed,
+// even if the store is closed first. A range that passes the block's end is refused with
+// [io.ErrUnexpectedEOF].
+//
+// Nothing is copied where [Store.View] copies nothing. Otherwise each distinct range holds
+// budgeted memory until Close, or fails with [ErrNoMemory].
+//
+// Unlike View, Slice cannot guard its bytes. If their file is cut short from outside, or the
+// disk fails to read a page of it, touching them crashes the program. So may writing to them.
+func (b *Block) Slice(off, n int64) ([]byte, error) {
+	data, err := b.slice(off, n)
+	return data, backend.Failed("slice", b.Info().ID, err)
+}
+
+func (b *Block) slice(off, n int64) ([]byte, error) {
+	slicer, ok := b.fields().Source.(backend.Slicer)
+	switch {
+	case off < 0 || n < 0:
+		return nil, fmt.Errorf("negative range: %d bytes at offset %d", n, off)
+	case n > b.Size()-off:
+		return nil, fmt.Errorf("%w: %d bytes at offset %d are not within a block of %d", io.ErrUnexpectedEOF, n, off, b.Size())
+	case n == 0:
+		return []byte{}, nil
+	case !ok:
+		return nil, errors.ErrUnsupported
+	}
+	return slicer.Slice(off, n)
 }
 
 // Seek implements [io.Seeker].

@@ -17,6 +17,9 @@ import (
 // If the file behind the slice is cut short while fn reads it, fn is abandoned as
 // by a panic and View returns [ErrCorrupt]. A goroutine that fn hands the slice to
 // is not protected in this way.
+//
+// A write to the slice panics if the block is on disk, and leaves it as it was. In memory
+// nothing can catch such a write, which changes the block.
 func (s *Store) View(ctx context.Context, id string, fn func([]byte) error, options ...ReadOption) error {
 	p := pin{whole: true}
 	if err := s.reader.pin(ctx, id, &p, options); err != nil {

@@ -18,6 +18,7 @@ type source struct {
 	pin     pin
 	onClose func(*source) // if set, called by the first Close
 	watch   forgotten.Watch
+	copies  backend.Copies // the slices of a record that is not viewable
 
 	// users counts the reads in progress. Whoever leaves it at sourceClosed
 	// releases the pin.
@@ -78,6 +79,9 @@ func (src *source) done() {
 }
 
 func (src *source) release() {
+	if src.pin.mem == nil && !src.pin.record.Viewable() {
+		src.copies.Free()
+	}
 	src.reader.release(&src.pin)
 	if src.pin.reloadIfRead && src.fromDisk.Load() >= src.pin.entry.Size/2 {
 		src.reader.reloadLater(src.id)

@@ -2,7 +2,6 @@ package mmapdisk
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"runtime/debug"
 
@@ -33,6 +32,7 @@ type Record struct {
 	last         *lastChunk
 
 	steered uint32 // set atomically, to 1, by Prefetch
+	roaming uint32 // the same, by a Slice that has had the mapping read around
 }
 
 // lastChunk saves small sequential reads from decoding a chunk again and again.
@@ -54,6 +54,9 @@ func (d *Disk) Pin(at Loc) Record {
 func (r *Record) Close() {
 	if r.last != nil && r.last.buf != nil {
 		r.last.buf.release()
+	}
+	if r.roaming != 0 {
+		r.s.readAround(r.mem, -1)
 	}
 	r.s.unpin()
 }
@@ -164,33 +167,12 @@ func (r *Record) Version() uint64 { return r.version }
 // Cold reports whether Open had to wait for the disk.
 func (r *Record) Cold() bool { return r.cold }
 
-// Viewable reports whether the block is mapped as it is, which View needs.
-func (r *Record) Viewable() bool { return r.mem != nil && r.plain }
-
-// View calls fn with the block's mapped bytes, which are read-only and valid
-// during the call. A fault in them, on the calling goroutine, ends fn.
-func (r *Record) View(ctx context.Context, fn func([]byte) error) (err error) {
-	if !r.Viewable() {
-		return errors.ErrUnsupported
-	}
-	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	if err := r.fetchAndVerify(ctx, 0, r.size); err != nil {
-		return err
-	}
-	if r.piecemeal { // Nobody knows what fn will touch, nor whether the page cache holds it all.
-		r.s.readAround(r.mem, 1)
-		defer r.s.readAround(r.mem, -1)
-	}
-	return fn(r.mem[r.data : r.data+r.size : r.data+r.size])
-}
-
 // Verify checks the chunks that hold n bytes from offset off, as a read would.
-func (r *Record) Verify(ctx context.Context, off, n int64) (err error) {
+func (r *Record) Verify(ctx context.Context, off, n int64) error {
 	if err := r.checkRange(off, n); err != nil {
 		return err
 	}
-	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
-	return r.fetchAndVerify(ctx, off, n)
+	return r.verifyInPlace(ctx, off, n)
 }
 
 func (r *Record) checkRange(off, n int64) error {
@@ -213,6 +195,7 @@ func (r *Record) readAt(ctx context.Context, p []byte, off, until int64) (err er
 	if err := r.checkRange(off, int64(len(p))); err != nil {
 		return err
 	}
+	r.faultIfMapped(p)
 	defer r.catchFault(ctx, &err, debug.SetPanicOnFault(true))
 	for fetched := off; len(p) > 0; {
 		if off == fetched {

@@ -78,6 +78,7 @@ type Internals struct {
 	Heap    *heappool.Pool
 	Values  Values
 	Flights flight.Group
+	Memory  Budget
 	// Forgotten logs the handles that are collected before they are closed.
 	Forgotten forgotten.Reporter
 	// Replicas counts the blocks of that kind.

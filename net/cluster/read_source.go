@@ -75,6 +75,7 @@ type source struct {
 	entry   entry
 	options []blockd.ReadOption
 	first   answer[*blockd.Block]
+	copies  backend.Copies
 
 	mu     lockorder.Mutex
 	opened []answer[*blockd.Block] // the last is in use; all stay open, as reads may be under way
@@ -104,9 +105,9 @@ func (s *source) open(holders []Member) error {
 }
 
 func (s *source) block() *blockd.Block {
-	var src backend.Source = remoteSource{Source: s, address: s.first.member.URL}
+	var src backend.Source = remoteSource{source: s, address: s.first.member.URL}
 	if lender, ok := (*backend.Block[blockd.Info])(s.first.value).State().Source.(lend.Lender); ok {
-		src = localSource{Source: s, holders: s, lender: lender}
+		src = localSource{source: s, lender: lender}
 	}
 	return (*blockd.Block)(backend.NewBlock(src, s.node.info(s.entry, s.first.value.Info().Tier)))
 }
@@ -144,6 +145,20 @@ func (s *source) ReadRange(p []byte, off int64) error {
 		block, err = s.current(block, err)
 	}
 	return err
+}
+
+// Slice shows this node's replica in place, and copies any other.
+func (s *source) Slice(off, n int64) ([]byte, error) {
+	block, err := s.current(nil, nil)
+	if err != nil {
+		return nil, err
+	}
+	if block == s.first.value && s.node.isSelf(s.first.member) {
+		if b, err := block.Slice(off, n); !errors.Is(err, blockd.ErrCorrupt) {
+			return b, err
+		}
+	}
+	return s.copies.Slice(s.ctx, backend.Of(s.node.store).Memory, s, s.entry.size, off, n)
 }
 
 func (s *source) WriteRange(w io.Writer, off, n int64) (written int64, err error) {
@@ -206,12 +221,13 @@ func (s *source) Close() error {
 		a.cancel()
 	}
 	s.closed = true
+	s.copies.Free()
 	return nil
 }
 
 // A remoteSource can say which node has the block, so that a client may go there.
 type remoteSource struct {
-	backend.Source
+	*source
 	address string
 }
 
@@ -219,9 +235,8 @@ func (s remoteSource) Address() string { return s.address }
 
 // A localSource lends the replica's bytes for as long as they are sound.
 type localSource struct {
-	backend.Source
-	holders *source // the same, for turning to another holder
-	lender  lend.Lender
+	*source
+	lender lend.Lender
 }
 
 func (s localSource) Resident() ([]byte, bool) { return s.lender.Resident() }
@@ -235,7 +250,7 @@ func (s localSource) Stored(ctx context.Context, run *lend.Run, off, n int64, ve
 	if !errors.Is(err, blockd.ErrCorrupt) {
 		return err
 	}
-	if _, err := s.holders.current(s.holders.first.value, err); err != nil {
+	if _, err := s.current(s.first.value, err); err != nil {
 		return err
 	}
 	return errors.ErrUnsupported // so the rest is copied, from the other holder
