@@ -108,6 +108,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	s.budgets = &taskBudgets{gate: s.gate, memory: s.memory, allocator: s.allocator, heap: s.heap}
 
 	shared.Heap, shared.Values, shared.Losses = s.heap, values{s}, &s.table.losses
+	shared.Pages = pages{s}
 	shared.Flights.Closed, shared.Forgotten, shared.Memory = s.gate.ctx.Done(), s.reader.reporter(), s.reader.borrow
 	return s, nil
 }

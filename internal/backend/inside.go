@@ -77,6 +77,7 @@ func IsInside(ctx context.Context) bool { return ctx.Value(insideKey{}) != nil }
 type Internals struct {
 	Heap    *heappool.Pool
 	Values  Values
+	Pages   Pages
 	Flights flight.Group
 	Memory  Budget
 	// Forgotten logs the handles that are collected before they are closed.
