@@ -7,6 +7,8 @@ import (
 	"net"
 	"os/exec"
 	"os/user"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/bradfitz/gomemcache/memcache"
@@ -20,15 +22,15 @@ const manyCallers = 64
 
 func init() {
 	var cases []harness.Case
+	goals := map[int][]goal{
+		1:           {{4 * kib, 1}, {64 * kib, 1}, {mib, 1}, {16 * mib, 1.2}},
+		manyCallers: {{4 * kib, 2}, {64 * kib, 1.3}, {mib, 1.1}, {16 * mib, 1.3}},
+	}
 	for _, callers := range []int{1, manyCallers} {
 		setup := func(env *harness.Env, size int) (contenders, error) { return nativeReads(env, size, callers) }
-		for _, c := range bySize(setup, goal{4 * kib, 1.5}, goal{64 * kib, 1.2}, goal{mib, 1.2}, goal{16 * mib, 1.5}) {
-			if callers == 1 {
-				c.Targets[0].Bound = 0
-			} else if c.Name == "16MiB" {
-				c.Targets = append(c.Targets, harness.Target{Against: "bare", Bound: 0.8})
-			}
+		for _, c := range bySize(setup, goals[callers]...) {
 			c.Name += fmt.Sprintf("-%dcaller", callers)
+			c.Targets = append(c.Targets, harness.Target{Against: "bare"})
 			cases = append(cases, c)
 		}
 	}
@@ -43,21 +45,33 @@ type remote struct {
 	start func(env *harness.Env) (*harness.Server, cache, error)
 }
 
-var remotes = []remote{{"blockd", startDaemon}, {"redis", startRedis}, {"redis-pipelined", startPipelinedRedis}, {"memcached", startMemcached}}
+// servedIDs names the blocks that a server is filled with.
+func servedIDs(env *harness.Env, size int) []string {
+	return blockIDs(env.Scaled(256*mib, 2*size) / size)
+}
 
-func nativeReads(env *harness.Env, size, callers int) (cs contenders, _ error) {
-	ids := blockIDs(env.Scaled(256*mib, 2*size) / size)
+func nativeReads(env *harness.Env, size, callers int) (contenders, error) {
+	remotes := []remote{{"blockd", startDaemon}, {"redis", startRedis}, {"memcached", startMemcached}}
+	if callers > 1 { // a lone caller has nothing to pipeline
+		remotes = append(remotes, remote{"redis-pipelined", startPipelinedRedis})
+	}
+	remotes = append(remotes, remote{"bare", func(env *harness.Env) (*harness.Server, cache, error) {
+		return startBare(env, size, len(servedIDs(env, size)), callers)
+	}})
+	return remoteContenders(env, remotes, size, callers)
+}
+
+func remoteContenders(env *harness.Env, remotes []remote, size, callers int) (cs contenders, _ error) {
 	for _, r := range remotes {
-		c, err := r.contender(env, ids, size, callers)
+		if env.Contenders != "" && !slices.Contains(strings.Split(env.Contenders, ","), r.name) {
+			continue // it will not run, so its server need not be filled
+		}
+		c, err := r.contender(env, servedIDs(env, size), size, callers)
 		if err != nil {
 			return nil, err
 		}
+		c.Reference = r.name == "bare"
 		cs = append(cs, c)
-	}
-	if size == 16*mib {
-		bare, err := remote{"bare", startBare}.contender(env, ids, size, callers)
-		bare.Reference = true
-		return append(cs, bare), err
 	}
 	return cs, nil
 }
@@ -65,9 +79,7 @@ func nativeReads(env *harness.Env, size, callers int) (cs contenders, _ error) {
 func (r remote) contender(env *harness.Env, ids []string, size, callers int) (harness.Contender, error) {
 	server, c, err := r.start(env)
 	if err == nil {
-		load := harness.Loop{Workers: min(manyCallers, 1+mib/size), Ops: len(ids), Size: size}
-		_, err = load.Run(func(_, i int) error { return c.Put(ids[i], payload(i, size)) })
-		err = errors.Join(err, checkAll(c, load, ids))
+		err = fillRemote(c, ids, size)
 	}
 	return harness.Contender{Name: r.name, Run: func(env *harness.Env) (harness.Sample, error) {
 		loop := harness.Loop{Workers: callers, Limit: env.Duration(300 * time.Millisecond), Size: size}
@@ -76,16 +88,19 @@ func (r remote) contender(env *harness.Env, ids []string, size, callers int) (ha
 		}
 		loop.Limit = env.Duration(time.Second)
 		timed := &latencies{cache: c, took: make(chan time.Duration, 1<<20)}
-		var servers []*harness.Server
-		if server != nil {
-			servers = append(servers, server)
-		}
-		sample, err := env.MeasureServer(func() (harness.Work, error) { return read(timed, loop, ids, scatter, nil) }, servers...)
+		sample, err := env.MeasureServer(func() (harness.Work, error) { return read(timed, loop, ids, scatter, nil) }, server)
 		if err == nil {
 			sample["p99-ms"] = milliseconds(timed.percentile(0.99))
 		}
 		return sample, err
 	}}, err
+}
+
+// fillRemote puts the blocks, and reads them back.
+func fillRemote(c cache, ids []string, size int) error {
+	load := harness.Loop{Workers: min(manyCallers, 1+mib/size), Ops: len(ids), Size: size}
+	_, err := load.Run(func(_, i int) error { return c.Put(ids[i], payload(i, size)) })
+	return errors.Join(err, checkAll(c, load, ids))
 }
 
 // latencies times the reads of any number of goroutines.

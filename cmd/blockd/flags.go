@@ -20,7 +20,7 @@ func (f outputFlags) console(in invocation) cli.Console {
 
 // daemonFlags say how to reach a daemon.
 type daemonFlags struct {
-	Server     string      `group:"Daemon:" default:"http://${address}" placeholder:"URL" help:"Daemon to talk to (default: ${default})."`
+	Server     string      `group:"Daemon:" default:"http://${address}" placeholder:"URL" help:"Daemon to talk to, or unix:///PATH for its socket (default: ${default})."`
 	Token      string      `group:"Daemon:" placeholder:"TOKEN" help:"Token from 'blockd user add'. Others can see a flag, so prefer the environment."`
 	TLSCA      config.Path `group:"Daemon:" name:"tls-ca" placeholder:"FILE" help:"Authorities to trust for an https server (default: the system's)."`
 	ClientCert config.Path `group:"Daemon:" placeholder:"FILE" help:"Client certificate, in place of a token."`

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io/fs"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -19,6 +20,8 @@ type serveCmd struct {
 	SyncEvery    config.Duration      `default:"1s" help:"How often to save new blocks; 0 for only under pressure and at exit."`
 	Verify       config.VerifyAlways  `placeholder:"first|always" help:"Verify checksums at a chunk's first read from disk (the default), or always."`
 	Listen       string               `default:"${address}" placeholder:"HOST:PORT" help:"Address to listen on (default: ${default}). Port 0 picks a free one."`
+	Socket       config.Path          `placeholder:"PATH" help:"Also listen on this Unix socket, where large blocks are read in place."`
+	SocketMode   config.Mode          `default:"600" placeholder:"OCTAL" help:"Permissions of that socket (default: ${default}, its owner only)."`
 	keyFlags
 
 	ForgetAbsentDirs bool `help:"Give up on the store's directories that are missing or empty. Use it once, after replacing a disk."`
@@ -46,6 +49,7 @@ func (c *serveCmd) Run(in invocation) (err error) {
 	in.log = config.Logger(in.console.Err, c.LogFormat, c.LogLevel)
 	d := daemon.Config{
 		Dir: c.Dir[0], Listen: c.Listen, Reload: in.hangups,
+		Socket: daemon.Socket{Path: string(c.Socket), Mode: fs.FileMode(c.SocketMode)},
 		Store: blockd.Options{
 			Memory: int64(c.Memory), Disk: int64(c.Disk), ExtraDirs: c.Dir[1:], EvictWhenFull: c.WhenFull.On,
 			Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,

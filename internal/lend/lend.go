@@ -4,6 +4,7 @@ package lend
 import (
 	"context"
 	"net"
+	"os"
 	"syscall"
 )
 
@@ -20,6 +21,20 @@ type Lender interface {
 	// Send writes run.Bytes, but for the first skip, by sendfile. It returns
 	// errors.ErrUnsupported if the rest has to be written in another way.
 	Send(ctx context.Context, to Socket, run *Run, skip int64) (int64, error)
+	// Share returns the file that holds the block, as it is, and no other. It may have to
+	// write that first. It returns errors.ErrUnsupported if there can be no such file.
+	// With verify, the File checks chunks that have been checked before.
+	Share(ctx context.Context, verify bool) (File, error)
+}
+
+// A File is a block's own file, which stays in place until Close.
+type File interface {
+	// Verify checks the chunks that hold n bytes from offset off, as a read would.
+	Verify(ctx context.Context, off, n int64) error
+	// Open returns a new, read-only descriptor, and where the block begins in it. The
+	// CRC-32C of each of its chunks follows the block.
+	Open(ctx context.Context) (file *os.File, offset int64, err error)
+	Close()
 }
 
 // A Socket is a connection with a descriptor.

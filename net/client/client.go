@@ -4,7 +4,15 @@
 // All calls share a connection. One goroutine gathers their requests into as few
 // writes as it can, and another reads the replies, straight into the memory that
 // each is meant for. Nothing is asked for until there is room for it, so a caller
-// that stops reading holds up no other.
+// that stops reading holds up no other. While requests come one by one, each caller
+// writes its own and reads its own reply, and those goroutines stand by.
+//
+// # The same host
+//
+// Over a Unix socket, View and Get read a large block in place: the daemon passes a
+// read-only descriptor of the file that holds that block alone, and the client maps it.
+// The daemon verifies such a block at its first read, and the client only with
+// [blockd.Verify]. docs/protocol.md says which blocks those are.
 //
 // # Failures
 //
@@ -86,7 +94,8 @@ type Client struct {
 }
 
 // Dial returns a client of the daemon at address, such as
-// "http://127.0.0.1:7070", once that has answered. The scheme may be left out.
+// "http://127.0.0.1:7070" or "unix:///run/blockd.sock", once that has answered.
+// The scheme http may be left out.
 func Dial(ctx context.Context, address string, options Options) (_ *Client, err error) {
 	c := &Client{peer: peer.From(ctx), window: windowSize}
 	if c.peer != nil { // a node reads for thousands of callers, into memory that it has budgeted

@@ -46,7 +46,7 @@ func ignore([]byte) error { return nil }
 func TestConformance(t *testing.T) {
 	authority := certtest.New()
 	for name, config := range map[string]servertest.Config{
-		"plain": {}, "no socket": {NoSocket: true}, "tls": {Server: server.Options{TLS: authority.Config("server")}}, "zstd": {Store: blockd.Options{Compression: blockd.CompressionZstd}},
+		"plain": {}, "raw socket": {Uncounted: true}, "unix": {Unix: true}, "no socket": {NoSocket: true}, "tls": {Server: server.Options{TLS: authority.Config("server")}}, "zstd": {Store: blockd.Options{Compression: blockd.CompressionZstd}},
 		"encrypted": {Store: blockd.Options{Key: blocktest.Data(1, blockd.KeySize)}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -58,7 +58,11 @@ func TestConformance(t *testing.T) {
 				if config.Server.TLS != nil {
 					trust.TLS = authority.Config("")
 				}
-				return dial(t, servertest.Start(t, config).URL, trust)
+				s := servertest.Start(t, config)
+				if config.Unix {
+					return dial(t, "unix://"+s.Socket, trust)
+				}
+				return dial(t, s.URL, trust)
 			})
 		})
 	}

@@ -1,13 +1,9 @@
 package client
 
 import (
-	"context"
 	"crypto/hmac"
-	"errors"
 	"fmt"
 	"net"
-	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,57 +22,54 @@ import (
 const (
 	// readBuffer holds the replies to a few dozen small reads.
 	readBuffer = 256 << 10
-	// maxQueued bounds the payloads that wait to be written, and so how long a
-	// small request can wait behind uploads.
-	maxQueued = 1 << 20
+	// loneFrom is how many requests in a row have to find no other under way for the link
+	// to count as having a lone caller.
+	loneFrom = 4
 )
 
 // A link is one connection. Once it has failed it stays failed, and takes its
 // exchanges along, so no answer to an abandoned attempt is ever seen.
 type link struct {
-	client *Client
-	socket *socket
-	conn   net.Conn // socket, or TLS over it
-	in     *frame.Reader
-	epoch  uint64
-	pulse  time.Duration // between our pings
-	crawls atomic.Int64  // see noteCrawl
-	failed atomic.Bool
-	broken chan struct{}       // closed when err is set
-	bell   wake.Bell           // rings when there is something to write
-	room   *semaphore.Weighted // for payloads that wait to be written
+	client   *Client
+	socket   *socket
+	conn     net.Conn // socket, or TLS over it
+	in       *frame.Reader
+	epoch    uint64
+	features frame.Features // the server's
+	pulse    time.Duration  // between our pings
+	crawls   atomic.Int64   // see noteCrawl
+	failed   atomic.Bool
+	broken   chan struct{}       // closed when err is set
+	bell     wake.Bell           // rings when there is something to write
+	summons  wake.Bell           // rings when a reader that stands by may be needed
+	onCancel func()              // interrupt, bound once
+	room     *semaphore.Weighted // for payloads that wait to be written
 
-	mu          lockorder.Mutex
-	err         error
-	lastTag     uint64
-	pending     map[uint64]*exchange
-	landing     *exchange // the one whose memory the reader is filling
-	landingSeen bool      // a pulse has seen that frame
-	out         []byte    // frames that wait to be written
-	queued      int64     // how much of room the payloads in out hold
-}
+	mu      lockorder.Mutex
+	err     error
+	lastTag uint64
+	pending map[uint64]*exchange
+	calm    int // requests in a row that have found no other pending
 
-// A socket notes that bytes arrive, which TLS shows only once a record is whole.
-type socket struct {
-	net.Conn
-	heard atomic.Bool // something has arrived since the last pulse
-}
+	standingBy  bool // the reader leaves the reading to callers
+	guest       guest
+	unread      *frame.Message // one that a guest has left to the reader
+	landing     *exchange      // the one whose memory is being filled
+	landingSeen bool           // a pulse has seen that frame
 
-func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.Conn.Read(p)
-	if n > 0 {
-		s.heard.Store(true)
-	}
-	return n, err
+	out, spare []byte // frames that wait to be written, and the last ones that were
+	queued     int64  // how much of room the payloads in out hold
+	writing    bool   // somebody is writing, with the lock dropped
+	behind     bool   // a caller's write has left bytes to the writer
 }
 
 // newLink exchanges greetings.
 func newLink(c *Client, socket *socket, conn net.Conn) (*link, error) {
 	l := &link{
 		client: c, socket: socket, conn: conn, pending: map[uint64]*exchange{},
-		broken: make(chan struct{}), bell: wake.NewBell(), room: semaphore.NewWeighted(maxQueued),
+		broken: make(chan struct{}), bell: wake.NewBell(), summons: wake.NewBell(), room: semaphore.NewWeighted(maxQueued),
 	}
-	l.in = frame.NewReader(l, readBuffer)
+	l.in, l.onCancel = frame.NewReader(l, readBuffer), l.interrupt
 	hello, err := l.in.Next()
 	if err != nil {
 		return nil, err
@@ -84,7 +77,7 @@ func newLink(c *Client, socket *socket, conn net.Conn) (*link, error) {
 	if hello.Type != frame.Hello {
 		return nil, fmt.Errorf("the server began with %v", hello.Type)
 	}
-	l.epoch = hello.Once.Epoch
+	l.epoch, l.features = hello.Once.Epoch, hello.Features
 	l.pulse = max(min(hello.Duration, c.options.KeepAlive, c.options.StallTimeout)/4, time.Millisecond)
 	ours := frame.Message{Type: frame.Hello, Duration: c.options.KeepAlive}
 	if c.peer != nil {
@@ -128,123 +121,28 @@ func (l *link) run() {
 	defer others.Wait()
 	others.Go(l.keepWriting)
 	others.Go(l.keepWatch)
-	for {
-		m, err := l.in.Next()
-		if err == nil || errors.Is(err, frame.ErrUnsupported) {
-			err = l.receive(m, err)
-		}
-		if err != nil {
-			l.fail(transportError{fmt.Errorf("the connection to %s broke: %w", l.socket.RemoteAddr(), err)})
-			break
-		}
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, x := range l.pending {
-		l.end(x, l.err)
-	}
+	l.keepReading()
 }
 
 // fail closes the socket. Of several causes, the link keeps the first.
 func (l *link) fail(cause error) {
 	l.mu.Lock()
-	if l.err == nil {
-		l.err = cause
-		l.failed.Store(true)
-		close(l.broken)
-	}
-	l.mu.Unlock()
-	l.socket.Close()
-}
-
-var errInterrupted = errors.New("the caller wants its memory back")
-
-// Read is the source of l.in. A read deadline is never a timeout here: it is how
-// a caller that gives up gets the reader out of its buffer.
-func (l *link) Read(p []byte) (int, error) {
-	for {
-		n, err := l.conn.Read(p)
-		if n > 0 {
-			return n, nil
-		}
-		if !errors.Is(err, os.ErrDeadlineExceeded) {
-			return 0, err
-		}
-		l.mu.Lock()
-		err = l.conn.SetReadDeadline(time.Time{})
-		if l.landing != nil && l.landing.cause != nil {
-			err = errInterrupted
-		}
-		l.mu.Unlock()
-		if err != nil {
-			return 0, err
-		}
-	}
-}
-
-// receive acts on a message, which is not understood if refusal is set.
-func (l *link) receive(m *frame.Message, refusal error) error {
-	l.mu.Lock()
 	defer l.mu.Unlock()
-	x := l.pending[m.Tag]
-	if refusal == nil && !m.Type.FromServer() {
-		refusal = fmt.Errorf("%w: %v is not a reply", frame.ErrUnsupported, m.Type)
-	}
-	switch {
-	case refusal != nil:
-		if m.Type != frame.Error { // answering one could go on for ever
-			l.enqueue(&frame.Message{Type: frame.Error, Tag: m.Tag, ID: wire.ErrorOf(refusal).Kind, Text: refusal.Error()}, nil)
-		}
-		if x != nil {
-			l.abandon(x, refusal)
-		}
-	case m.Type == frame.Error && m.Tag == 0:
-		return errors.New(m.Text)
-	case x != nil:
-		return x.receive(m)
-	}
-	return nil
+	l.breakOff(cause)
 }
 
-// enqueue hands a frame to the writer, unless the link has failed. It needs l.mu.
-func (l *link) enqueue(m *frame.Message, payload []byte) {
+// breakOff is fail for a caller that holds l.mu.
+func (l *link) breakOff(cause error) {
 	if l.err != nil {
 		return
 	}
-	if len(l.out) == 0 {
-		l.bell.Ring()
-	}
-	l.out = append(frame.Append(l.out, m), payload...)
-}
-
-// post sends a message that has no answer and no payload.
-func (l *link) post(m *frame.Message) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.enqueue(m, nil)
-}
-
-// reserve waits for the right to enqueue a payload of n bytes, which must then be
-// added to l.queued.
-func (l *link) reserve(ctx context.Context, n int) error {
-	if n == 0 || l.room.TryAcquire(int64(n)) {
-		return nil
-	}
-	if _, ok := ctx.Deadline(); ok {
-		return l.room.Acquire(ctx, int64(n))
-	}
-	for {
-		crawls := l.crawls.Load()
-		patience, cancel := context.WithTimeout(ctx, l.client.options.StallTimeout)
-		err := l.room.Acquire(patience, int64(n))
-		cancel()
-		if err == nil || ctx.Err() != nil {
-			return err
-		}
-		if l.crawls.Load() == crawls {
-			return l.client.stalled()
-		}
-	}
+	l.err = cause
+	l.failed.Store(true)
+	l.room.Release(l.queued)
+	l.out, l.queued = nil, 0
+	close(l.broken)
+	l.summon()
+	l.socket.Close()
 }
 
 // noteCrawl records that a frame is slowly on its way, in either direction. Every call
@@ -253,43 +151,6 @@ func (l *link) noteCrawl() {
 	l.crawls.Add(1)
 	for _, x := range l.pending {
 		x.idle = 0
-	}
-}
-
-// charge follows reserve. On a link that has failed, nobody else would give the
-// room back. It needs l.mu.
-func (l *link) charge(n int) {
-	if l.err != nil {
-		l.room.Release(int64(n))
-	} else {
-		l.queued += int64(n)
-	}
-}
-
-func (l *link) keepWriting() {
-	var spare []byte
-	for open := true; open; {
-		select {
-		case <-l.bell:
-		case <-l.broken:
-			open = false
-		}
-		l.mu.Lock()
-		if len(l.pending) > 1 && l.queued == 0 { // let the other callers join this write
-			l.mu.Unlock()
-			runtime.Gosched()
-			l.mu.Lock()
-		}
-		frames, queued := l.out, l.queued
-		l.out, l.queued = spare[:0], 0
-		l.mu.Unlock()
-		spare = frames
-		if open && len(frames) > 0 {
-			if _, err := l.conn.Write(frames); err != nil {
-				l.fail(transportError{err})
-			}
-		}
-		l.room.Release(queued)
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
+	"github.com/blockd/blockd/internal/unixsock"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
 	"github.com/blockd/blockd/net/internal/wire"
@@ -42,25 +43,42 @@ type dial struct {
 }
 
 func newEndpoint(c *Client, address string) (*endpoint, error) {
-	full := strings.TrimSpace(address)
-	if !strings.Contains(full, "://") {
-		full = "http://" + full
+	u, err := parseAddress(address)
+	if err != nil {
+		return nil, err
 	}
-	u, err := url.Parse(full)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(full, "?#") {
-		return nil, fmt.Errorf("%w: a daemon's address looks like http://127.0.0.1:7070, not %q", blockd.ErrInvalidOption, address)
-	}
-	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
 	e := &endpoint{client: c, url: u}
 	e.mu.SetRank(lockorder.ClientDial)
 	return e, nil
 }
 
+func parseAddress(address string) (*url.URL, error) {
+	full := strings.TrimSpace(address)
+	if path, local := unixsock.PathOf(full); local {
+		if err := unixsock.Check(path); err != nil {
+			return nil, fmt.Errorf("%w: %q: %w", blockd.ErrInvalidOption, address, err)
+		}
+		return &url.URL{Scheme: unixsock.Scheme, Path: path}, nil
+	}
+	if !strings.Contains(full, "://") {
+		full = "http://" + full
+	}
+	u, err := url.Parse(full)
+	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.ContainsAny(full, "?#") {
+		return nil, fmt.Errorf("%w: a daemon's address looks like http://127.0.0.1:7070 or unix:///run/blockd.sock, not %q", blockd.ErrInvalidOption, address)
+	}
+	u.Path, u.RawPath = strings.TrimRight(u.Path, "/"), ""
+	return u, nil
+}
+
+// local reports whether the endpoint is a Unix socket.
+func (e *endpoint) local() bool { return e.url.Scheme == unixsock.Scheme }
+
 // holder returns the endpoint of another node, or nil if that has failed lately or
 // going there would mean giving up TLS.
 func (c *Client) holder(address string) *endpoint {
 	e, err := newEndpoint(c, address)
-	if err != nil || e.url.Scheme != c.daemon.url.Scheme {
+	if err != nil || e.local() || e.url.Scheme != c.daemon.url.Scheme {
 		return nil
 	}
 	known, _ := c.holders.LoadOrStore(address, e)
@@ -147,14 +165,12 @@ func (e *endpoint) connect() (*link, error) {
 func (e *endpoint) open() (*link, error) {
 	ctx, cancel := context.WithTimeout(e.client.life, e.client.options.KeepAlive)
 	defer cancel()
-	port := cmp.Or(e.url.Port(), e.url.Scheme)
-	dialer := net.Dialer{Control: sockopt.TuneDialed}
-	dialed, err := dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), port))
+	dialed, err := e.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { dialed.Close() })
-	l, err := e.upgrade(&socket{Conn: dialed})
+	l, err := e.upgrade(dialed)
 	if inTime := stop(); !inTime {
 		return nil, fmt.Errorf("no answer in %v", e.client.options.KeepAlive)
 	}
@@ -165,8 +181,20 @@ func (e *endpoint) open() (*link, error) {
 	return l, nil
 }
 
+func (e *endpoint) dial(ctx context.Context) (net.Conn, error) {
+	if e.local() {
+		return new(net.Dialer).DialContext(ctx, "unix", e.url.Path)
+	}
+	dialer := net.Dialer{Control: sockopt.TuneDialed}
+	return dialer.DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), e.url.Scheme)))
+}
+
 // upgrade takes a connection from HTTP to the native protocol.
-func (e *endpoint) upgrade(socket *socket) (*link, error) {
+func (e *endpoint) upgrade(dialed net.Conn) (*link, error) {
+	socket, err := newSocket(dialed)
+	if err != nil {
+		return nil, err
+	}
 	var conn net.Conn = socket
 	if e.url.Scheme == "https" {
 		config := cmp.Or(e.client.options.TLS, new(tls.Config)).Clone()
@@ -174,6 +202,9 @@ func (e *endpoint) upgrade(socket *socket) (*link, error) {
 		conn = tls.Client(socket, config)
 	}
 	target := *e.url
+	if e.local() {
+		target = url.URL{Scheme: "http", Host: "localhost"}
+	}
 	target.Path += wire.NativePath
 	request := &http.Request{URL: &target, Header: http.Header{"Connection": {"Upgrade"}, "Upgrade": {frame.Protocol}}}
 	if token := strings.TrimSpace(e.client.options.Token); token != "" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"time"
 
@@ -54,6 +55,12 @@ type landing struct {
 	limit  int64
 	buf    *buffer.Buffer
 	filled int // bytes that have come and been verified
+
+	// With takesFile, the server may answer that the block lies at fileOffset in a file.
+	// That is nil if its descriptor got lost on the way.
+	takesFile  bool
+	file       *os.File
+	fileOffset int64
 }
 
 // allocated is the limit of a landing that has its memory.
@@ -88,7 +95,18 @@ func (l *link) start(ctx context.Context, m *frame.Message, payload []byte, to *
 	l.lastTag++
 	x.tag, m.Tag = l.lastTag, l.lastTag
 	l.pending[x.tag] = x
-	l.enqueue(m, payload)
+	if len(l.pending) > 1 {
+		l.summon()
+	} else {
+		l.calm++
+	}
+	if l.calm < loneFrom {
+		l.enqueue(m, payload)
+		return x, nil
+	}
+	m.Flags |= frame.Alone.If(l.features&frame.KnowsAlone != 0 && m.Type.Takes(frame.Alone))
+	l.sendAlone(m, payload)
+	m.Flags &^= frame.Alone // a retry may go to another server
 	return x, nil
 }
 
@@ -96,9 +114,13 @@ func (l *link) start(ctx context.Context, m *frame.Message, payload []byte, to *
 func (x *exchange) await(ctx context.Context, ready func() bool) {
 	l := x.link
 	_, hasDeadline := ctx.Deadline()
+	waits := func() bool { return !x.ended && (ready == nil || !ready()) }
 	l.mu.Lock()
-	for done := ctx.Done(); !x.ended && (ready == nil || !ready()); {
-		x.timed = !hasDeadline
+	x.timed = !hasDeadline
+	if waits() && l.mayVisit(ctx) {
+		l.visit(ctx, x, waits)
+	}
+	for done := ctx.Done(); waits(); {
 		l.mu.Unlock()
 		select {
 		case <-x.bell:
@@ -110,6 +132,9 @@ func (x *exchange) await(ctx context.Context, ready func() bool) {
 		}
 	}
 	x.timed = false
+	if !x.ended { // its caller has other things to do
+		l.summon()
+	}
 }
 
 // finish waits for the end of x, which may not be used again. If the answer has
@@ -151,13 +176,16 @@ func (l *link) abandon(x *exchange, cause error) {
 		return
 	}
 	l.enqueue(&frame.Message{Type: frame.Cancel, Tag: x.tag}, nil)
+	l.summon() // the answer may be on its way
 	x.reply.flags &^= frame.Kept
-	if l.landing != x {
-		l.end(x, cause)
-		return
+	if l.landing == x || l.guest.exchange == x {
+		l.interrupt()
 	}
-	x.cause = cause
-	_ = l.conn.SetReadDeadline(time.Unix(1, 0)) // it fails only if the read has failed too
+	if l.landing == x {
+		x.cause = cause
+	} else {
+		l.end(x, cause)
+	}
 }
 
 // end gives x its outcome and wakes its caller.

@@ -15,13 +15,19 @@ import (
 
 // View calls fn with a copy of the block, which is valid only inside the call.
 // A block larger than Options.MaxView fails with [blockd.ErrNoMemory].
+//
+// Over a Unix socket, a block that is read in place is not copied, and may have any size.
+// If its file is cut short while fn reads it, View behaves as a store's does.
 func (c *Client) View(ctx context.Context, id string, fn func([]byte) error, options ...blockd.ReadOption) error {
 	r := c.newReading(id, options)
-	to := landing{limit: c.options.MaxView}
+	to := landing{limit: c.options.MaxView, takesFile: true}
 	err := r.open(ctx, &to, math.MaxInt64, 0)
 	defer to.buf.Free()
 	if err != nil {
 		return err
+	}
+	if r.mapping != nil {
+		return r.mapping.viewAll(id, fn)
 	}
 	if r.info.Size > c.options.MaxView {
 		return fmt.Errorf("view %q: %w: it has %d bytes and Options.MaxView is %d; raise that or use Get",
@@ -38,7 +44,8 @@ type reading struct {
 	flags   frame.Flags // Verify and Stale
 	via     *endpoint   // a holder to ask first; fixed by open
 	retries *atomic.Int64
-	handle  *handle // nil unless the server is asked to keep the block open
+	handle  *handle  // nil unless the server is asked to keep the block open
+	mapping *mapping // set by open if the block is to be read in place
 }
 
 // A handle says where the server has the block open, which keeps its version readable
@@ -56,7 +63,8 @@ func (c *Client) newReading(id string, options []blockd.ReadOption) reading {
 }
 
 // open asks for length bytes from to.off, and fills to if they are within its limit.
-// With [frame.Partial], a longer range fills it up to the limit.
+// With [frame.Partial], a longer range fills it up to the limit. If to takes a file,
+// open may set r.mapping instead.
 func (r *reading) open(ctx context.Context, to *landing, length int64, flags frame.Flags) error {
 	if err := backend.CheckID(ctx, r.info.ID); err != nil {
 		return err
@@ -68,8 +76,23 @@ func (r *reading) open(ctx context.Context, to *landing, length int64, flags fra
 		p.flags, p.err = flags, nil
 		err = r.finish(ctx, &p)
 	}
+	if errors.Is(err, errInFile) && p.to.takesFile {
+		err = r.mapFile(ctx, &p)
+	}
 	*to = p.to
 	return nameCall(frame.Get, r.info.ID, err)
+}
+
+// mapFile maps the file that p was answered with or, failing that, asks for a copy.
+func (r *reading) mapFile(ctx context.Context, p *piece) error {
+	r.mapping = mapBlock(p.to.file, p.to.fileOffset, r.info.Size, r.flags&frame.Verify != 0)
+	p.to.takesFile, p.to.file = false, nil
+	if r.mapping != nil {
+		return nil
+	}
+	r.info.Version, p.err = 0, nil
+	p.flags &^= frame.Direct
+	return r.finish(ctx, p)
 }
 
 // read fills p from offset off. The range must lie within the block.
@@ -107,9 +130,11 @@ func (r *reading) start(ctx context.Context, p *piece) {
 		l, p.err = r.endpointFor(p).link(ctx)
 	}
 	m.Flags |= frame.Verify.If(p.suspect)
-	if p.err == nil {
-		p.x, p.err = l.start(ctx, &m, nil, &p.to)
+	if p.err != nil {
+		return
 	}
+	m.Flags |= frame.InPlace.If(p.to.takesFile && p.to.limit != allocated && l.features&frame.PassesFiles != 0)
+	p.x, p.err = l.start(ctx, &m, nil, &p.to)
 }
 
 func (r *reading) endpointFor(p *piece) *endpoint {

@@ -25,9 +25,12 @@ const (
 // Get opens a block, which can be read until it is closed or ctx ends.
 func (c *Client) Get(ctx context.Context, id string, options ...blockd.ReadOption) (*blockd.Block, error) {
 	s := c.newSource(ctx, id, options)
-	s.window.limit = c.window
+	s.window.limit, s.window.takesFile = c.window, true
 	if err := s.open(math.MaxInt64, frame.Partial); err != nil {
 		return nil, err
+	}
+	if m := s.reading.mapping; m != nil {
+		return (*blockd.Block)(backend.NewBlock(&mappedSource{client: c, ctx: ctx, mapping: m}, s.reading.info)), nil
 	}
 	return s.block(), nil
 }
@@ -58,7 +61,7 @@ func (s *source) open(length int64, flags frame.Flags) error {
 		s.Close()
 		return err
 	}
-	if int64(s.window.filled) < s.reading.info.Size {
+	if s.reading.mapping == nil && int64(s.window.filled) < s.reading.info.Size {
 		s.stop = context.AfterFunc(s.ctx, s.handle.close)
 	}
 	return nil

@@ -241,6 +241,10 @@ type localSource struct {
 
 func (s localSource) Resident() ([]byte, bool) { return s.lender.Resident() }
 
+func (s localSource) Share(ctx context.Context, verify bool) (lend.File, error) {
+	return s.lender.Share(ctx, verify)
+}
+
 func (s localSource) Send(ctx context.Context, to lend.Socket, run *lend.Run, skip int64) (int64, error) {
 	return s.lender.Send(ctx, to, run, skip)
 }

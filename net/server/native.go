@@ -16,6 +16,7 @@ type nativeShared struct {
 	task    *blockd.Task
 	ledger  *ledger
 	timers  [256]timer // by type of request
+	relief  relief
 
 	requests, uploads, handles, eager pool
 }
@@ -48,10 +49,7 @@ func (h *handler) upgrade(r request) error {
 		return nil
 	}
 	s, withPeer := h.newSession(h.native.running, c, r.caller), h.isPeer(r.Request)
-	go func() { // so that net/http's buffers and the stack of a TLS handshake can go
-		defer h.conns.release()
-		s.serve(withPeer)
-	}()
+	go s.serve(withPeer) // so that net/http's buffers and the stack of a TLS handshake can go
 	return nil
 }
 

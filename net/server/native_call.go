@@ -26,6 +26,7 @@ type call struct {
 	arrival uint64
 	began   time.Duration
 	rights  *auth.Rights
+	alone   bool // the reading goroutine serves it
 	part    part // what is to be sent next
 
 	// The session's lock guards these.
@@ -58,12 +59,32 @@ func (c *call) permit(a action, name, subject string) (*auth.Rights, error) {
 }
 
 // markRunning lets the client cancel c.
-func (c *call) markRunning(cancel context.CancelFunc) (othersRunning bool) {
+func (c *call) markRunning() {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	c.enlist()
+}
+
+func (c *call) enlist() { c.session.running[c.request.Tag], c.listed = c, true }
+
+// A scope is a context that can be ended.
+type scope struct {
+	ctx    context.Context
+	cancel context.CancelFunc
+}
+
+// takeScope is markRunning for a call that may wait, and so needs a context of its own. A lone
+// caller's calls hand theirs on, since a store keeps no context past the call that it is given to.
+func (c *call) takeScope() (othersRunning bool) {
 	s := c.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.running[c.request.Tag] = c
-	c.listed, c.cancel = true, cancel
+	if c.alone && s.spare.ctx != nil {
+		c.ctx, c.cancel, s.spare = s.spare.ctx, s.spare.cancel, scope{}
+	} else {
+		c.ctx, c.cancel = context.WithCancel(s.storeCtx)
+	}
+	c.enlist()
 	return len(s.running) > 1
 }
 
@@ -83,6 +104,7 @@ func (c *call) finish(err error) {
 		c.session.handler.report(c.ctx, refusal, c.request.Type.String(), c.request.ID)
 		text := strings.ToValidUTF8(refusal.Message[:min(len(refusal.Message), maxErrorText)], "")
 		c.part.reset()
+		c.closeFile()
 		c.reply(&frame.Message{Type: frame.Error, ID: refusal.Kind, Text: text})
 	}
 	c.part.last = true
@@ -110,9 +132,13 @@ func (c *call) end() {
 	c.handle.release()
 	c.freeEager()
 	c.releaseCopy()
+	c.closeFile()
 	s.mu.Lock()
 	if c.listed {
 		delete(s.running, c.request.Tag)
+	}
+	if c.alone && c.cancel != nil && !c.keptOpen && !c.cancelled.Load() && s.spare.ctx == nil {
+		s.spare, c.cancel = scope{c.ctx, c.cancel}, nil
 	}
 	s.giveBack(c.place)
 	s.mu.Unlock()

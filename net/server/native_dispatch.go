@@ -1,7 +1,7 @@
 package server
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"net"
 	"runtime"
@@ -17,7 +17,7 @@ type message struct {
 	// begin, if set, runs on the connection's goroutine and so must not wait for
 	// the store. Unless it has finished the call, serve follows.
 	begin func(*call) (finished bool, err error)
-	// serve runs on a goroutine of its own.
+	// serve runs on a goroutine of its own, unless the call is alone.
 	serve func(*call) error
 }
 
@@ -45,15 +45,42 @@ func (s *session) dispatch(m *frame.Message, refusal error) error {
 		c.finish(refusal)
 		return nil
 	}
+	c.alone = s.staysAlone(m)
 	finished, err := c.begin(draining)
+	if !finished && err == nil && c.alone {
+		return s.serveHere(c)
+	}
 	if !finished && err == nil {
 		s.serveInBackground(c)
 		return nil
 	}
 	if len(c.part.data) > shortPart { // it takes long enough to send to be worth cancelling
-		c.markRunning(nil)
+		c.markRunning()
 	}
 	c.finish(err)
+	return nil
+}
+
+// staysAlone reports whether a request is likely to be answered soon, and before the next comes.
+func (s *session) staysAlone(m *frame.Message) bool {
+	slow := !s.local || m.Type == frame.Put && m.Flags&frame.Durable != 0
+	return m.Flags&frame.Alone != 0 && !slow && !s.in.More()
+}
+
+var errRelieved = errors.New("another goroutine reads the session now")
+
+// serveHere does the rest of c, and sends its reply, on the reading goroutine.
+func (s *session) serveHere(c *call) error {
+	s.out.flush()
+	c.takeScope()
+	s.workers.Add(1)
+	defer s.workers.Done()
+	absence := s.native.relief.leave(&s.post)
+	c.finish(messages[c.request.Type].serve(c))
+	s.out.flushAll()
+	if !s.post.resume(absence) {
+		return errRelieved
+	}
 	return nil
 }
 
@@ -109,9 +136,7 @@ func (c *call) begin(draining bool) (finished bool, err error) {
 
 // serveInBackground does the rest of c on a goroutine of its own.
 func (s *session) serveInBackground(c *call) {
-	ctx, cancel := context.WithCancel(s.storeCtx)
-	c.ctx = ctx
-	othersRunning := c.markRunning(cancel)
+	othersRunning := c.takeScope()
 	s.workers.Go(func() {
 		c.finish(messages[c.request.Type].serve(c))
 		if othersRunning { // let their replies join this write

@@ -30,6 +30,14 @@ func newHandle(block *blockd.Block) *handle {
 	return h
 }
 
+// resident returns the block if it is in this process's memory.
+func (h *handle) resident() ([]byte, bool) {
+	if h.lender == nil {
+		return nil, false
+	}
+	return h.lender.Resident()
+}
+
 // release closes the block with its last user. The handle may be nil.
 func (h *handle) release() {
 	if h == nil {

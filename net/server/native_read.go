@@ -16,9 +16,10 @@ const roomPoll = 10 * time.Millisecond
 // directFrom is the size from which a client does better to ask a holder itself.
 const directFrom = 1 << 20
 
-// beginGet answers at once unless the block has to come from disk or from afar.
+// beginGet answers at once unless the block has to come from disk or from afar. A call that
+// is alone may wait, and so need not look first.
 func (c *call) beginGet() (finished bool, err error) {
-	if !c.session.local {
+	if c.alone || !c.session.local {
 		return false, nil
 	}
 	info, err := c.session.store.Stat(c.ctx, c.request.ID)
@@ -28,6 +29,10 @@ func (c *call) beginGet() (finished bool, err error) {
 	if err := c.open(); err != nil {
 		return true, err
 	}
+	if _, resident := c.handle.resident(); !resident || c.wantsFile() {
+		return false, nil
+	}
+	c.describe()
 	return c.lendMemory(), nil
 }
 
@@ -37,6 +42,12 @@ func (c *call) get() error {
 			return err
 		}
 	}
+	if c.wantsFile() {
+		if shared, err := c.share(); shared || err != nil {
+			return err
+		}
+	}
+	c.describe()
 	return c.transfer()
 }
 
@@ -44,8 +55,7 @@ func (c *call) readOptions() []blockd.ReadOption {
 	return readOptions(c.request.Flags&frame.Verify != 0, c.request.Flags&frame.Stale != 0)
 }
 
-// open gets the block and describes it. It leaves in Offset and Limit the range
-// that is to be sent.
+// open gets the block, in the version that was asked for.
 func (c *call) open() error {
 	req := &c.request
 	block, err := c.session.store.Get(c.ctx, req.ID, c.readOptions()...)
@@ -56,10 +66,16 @@ func (c *call) open() error {
 		return err
 	}
 	c.handle = newHandle(block)
-	reply := frame.Message{Type: frame.Info, Info: block.Info()}
-	if now := reply.Info.Version; req.Version != 0 && req.Version != now {
+	if now := block.Info().Version; req.Version != 0 && req.Version != now {
 		return fmt.Errorf("get %q: %w: version %d was being read, and it is now %d", req.ID, blockd.ErrChanged, req.Version, now)
 	}
+	return nil
+}
+
+// describe begins the reply. It leaves in Offset and Limit the range that is to be sent.
+func (c *call) describe() {
+	req := &c.request
+	reply := frame.Message{Type: frame.Info, Info: c.handle.block.Info()}
 	req.Offset = min(req.Offset, reply.Info.Size)
 	length := min(req.Length, reply.Info.Size-req.Offset)
 	switch {
@@ -67,7 +83,7 @@ func (c *call) open() error {
 		reply.Flags, reply.Text = frame.Elsewhere, c.handle.remote.Address()
 		req.Limit = 0
 		c.reply(&reply)
-		return nil
+		return
 	case length <= req.Limit:
 		req.Limit = length
 	case req.Flags&frame.Partial == 0:
@@ -79,7 +95,6 @@ func (c *call) open() error {
 	}
 	reply.Length = req.Limit
 	c.reply(&reply)
-	return nil
 }
 
 func (c *call) beginRead() (finished bool, err error) {
@@ -92,16 +107,17 @@ func (c *call) beginRead() (finished bool, err error) {
 		return true, fmt.Errorf("read %q: %w: %d bytes at offset %d are no range of its %d",
 			req.ID, blockd.ErrInvalidOption, req.Limit, req.Offset, info.Size)
 	}
+	if c.alone {
+		return false, nil
+	}
 	return c.lendMemory(), nil
 }
 
 // lendMemory gives the whole range to the sender if the block is in memory. It
 // reports whether that leaves nothing to transfer.
 func (c *call) lendMemory() (done bool) {
-	if c.request.Limit > 0 && c.handle.lender != nil {
-		if data, ok := c.handle.lender.Resident(); ok {
-			c.part.data, c.request.Limit = data[c.request.Offset:][:c.request.Limit], 0
-		}
+	if data, ok := c.handle.resident(); ok && c.request.Limit > 0 {
+		c.part.data, c.request.Limit = data[c.request.Offset:][:c.request.Limit], 0
 	}
 	return c.request.Limit == 0
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"runtime/debug"
 	"slices"
 
@@ -37,6 +38,8 @@ type part struct {
 	data []byte
 	// run is the payload of the last frame in head.
 	run *lend.Run
+	// file, if set, has its descriptor sent with head.
+	file *os.File
 	// beyond is the number of bytes that later parts will bring.
 	beyond int64
 
@@ -105,16 +108,27 @@ func (o *sender) ping() {
 // flush sees to it that all that is queued gets sent. The caller does the first
 // round, which is usually the only one.
 func (o *sender) flush() {
-	o.mu.Lock()
-	if o.busy || o.empty() {
-		o.mu.Unlock()
-		return
-	}
-	o.busy = true
-	o.mu.Unlock()
-	if more := o.sendRound(); more {
+	if o.takeTurn() && o.sendRound() {
 		o.session.workers.Go(o.sendRest)
 	}
+}
+
+// flushAll is flush for a caller that has the time for all rounds.
+func (o *sender) flushAll() {
+	if o.takeTurn() {
+		o.sendRest()
+	}
+}
+
+// takeTurn sets busy, if there is something to send and nobody is sending.
+func (o *sender) takeTurn() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.busy || o.empty() {
+		return false
+	}
+	o.busy = true
+	return true
 }
 
 func (o *sender) sendRest() {
@@ -212,6 +226,10 @@ func (o *sender) write() error {
 				return err
 			}
 			return o.sendfile(c)
+		case c.part.file != nil:
+			if err := o.sendDescriptor(c); err != nil {
+				return err
+			}
 		case c.part.run != nil:
 			o.vector = append(o.vector, c.part.head, c.part.run.Bytes)
 		case len(c.part.data) > 0:
@@ -244,7 +262,36 @@ func (o *sender) writeVector() error {
 		return o.writeCopies()
 	}
 	o.buffers = o.vector
+	if raw := o.session.raw; raw != nil {
+		n := raw.WriteNow(o.vector)
+		conn.traffic.sent.Add(int64(n))
+		if o.buffers = after(o.vector, n); len(o.buffers) == 0 {
+			return nil
+		}
+	}
 	return conn.out.WriteBuffers(&o.buffers)
+}
+
+// after returns what follows the first n bytes of vector, which it may alter.
+func after(vector [][]byte, n int) [][]byte {
+	for len(vector) > 0 && n >= len(vector[0]) {
+		n, vector = n-len(vector[0]), vector[1:]
+	}
+	if n > 0 {
+		vector[0] = vector[0][n:]
+	}
+	return vector
+}
+
+// sendDescriptor sends what has been gathered, and then c's head with its file.
+func (o *sender) sendDescriptor(c *call) error {
+	if err := o.writeVector(); err != nil {
+		return err
+	}
+	clear(o.vector)
+	o.vector = o.vector[:0]
+	conn := o.session.conn
+	return conn.out.WriteWithFile(conn.unix(), c.part.head, c.part.file)
 }
 
 // writeCopies is for a connection such as TLS, which has no writev and would

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"errors"
+	"runtime/pprof"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/peer"
+	"github.com/blockd/blockd/net/internal/rawsock"
 )
 
 const (
@@ -22,6 +24,8 @@ const (
 	// linger is how long a client gets to take its last replies and hang up.
 	// Closing first, with its pings unread, could reset them.
 	linger = 250 * time.Millisecond
+	// unixBuffer lets a Unix socket take a round at once. Unlike TCP's, its buffer does not grow.
+	unixBuffer = roundSize
 )
 
 // A session is a connection that speaks the native protocol.
@@ -35,14 +39,19 @@ type session struct {
 	local    bool            // as in handler, but of this store
 	storeCtx context.Context // ctx, as the store is to see it
 
-	conn    *conn
-	ctx     context.Context // ends with the connection
-	cancel  context.CancelFunc
-	out     sender
-	workers sync.WaitGroup
-	copies  *semaphore.Weighted // see copyBytes
-	freed   wake.Bell           // a place among the requests may have come free
-	window  verdict.Window      // for a client that keeps none
+	conn       *conn
+	raw        *rawsock.Socket // nil unless conn is a plain socket
+	features   frame.Features
+	post       post
+	ctx        context.Context // ends with the connection
+	cancel     context.CancelFunc
+	out        sender
+	workers    sync.WaitGroup
+	copies     *semaphore.Weighted // see copyBytes
+	descriptor *semaphore.Weighted // one at a time is open to be sent
+	stopDrain  func() bool         // ends the watch on the server's shutdown
+	freed      wake.Bell           // a place among the requests may have come free
+	window     verdict.Window      // for a client that keeps none
 
 	// These belong to the reading goroutine.
 	in       *frame.Reader
@@ -56,6 +65,7 @@ type session struct {
 	requests, uploads, handles allowance
 	running                    map[uint64]*call   // by tag; only those that are worth cancelling
 	kept                       map[uint64]*handle // by the tag of the Get that opened them
+	spare                      scope              // see takeScope
 	heartbeat                  *time.Timer
 	interval                   time.Duration
 	draining, hungUp           bool
@@ -64,7 +74,7 @@ type session struct {
 func (h *handler) newSession(ctx context.Context, c *conn, caller caller) *session {
 	s := &session{
 		handler: h, native: h.native, caller: caller, store: h.store, local: h.local,
-		conn: c, copies: semaphore.NewWeighted(copyBytes), freed: wake.NewBell(),
+		conn: c, copies: semaphore.NewWeighted(copyBytes), descriptor: semaphore.NewWeighted(1), freed: wake.NewBell(),
 		requests: allowance{limit: requestLimit, pool: &h.native.requests},
 		uploads:  allowance{limit: uploadLimit, pool: &h.native.uploads},
 		handles:  allowance{limit: handleLimit, pool: &h.native.handles},
@@ -73,38 +83,53 @@ func (h *handler) newSession(ctx context.Context, c *conn, caller caller) *sessi
 	s.ctx, s.cancel = context.WithCancel(ctx)
 	s.storeCtx = s.ctx
 	s.in = frame.NewReader(s, frame.MinBuffer)
-	s.out.session = s
+	s.out.session, s.post.read = s, s.read
+	s.raw, s.features = rawsock.New(c.Conn, &s.post.watched), frame.KnowsAlone
+	if socket := c.unix(); socket != nil {
+		s.features |= frame.PassesFiles
+		_ = socket.SetWriteBuffer(unixBuffer) // a refusal costs only speed
+	}
 	c.socket().patient.Store(true)
 	return s
 }
 
-// serve is the reading goroutine. It returns when the connection has ended.
+// serve begins the session, and is its first reading goroutine.
 func (s *session) serve(withPeer bool) {
-	defer s.end()
 	context.AfterFunc(s.ctx, func() { s.conn.Close() })
-
 	if err := s.greet(withPeer); err != nil {
+		s.end()
 		return
 	}
 	s.mu.Lock()
 	s.heartbeat = time.AfterFunc(s.interval, s.beat)
 	s.mu.Unlock()
-	cancelDrain := context.AfterFunc(s.native.serving, s.drain)
-	defer cancelDrain()
+	s.stopDrain = context.AfterFunc(s.native.serving, s.drain)
+	s.read()
+}
 
+var serveLabel = pprof.WithLabels(context.Background(), pprof.Labels("blockd", "serve"))
+
+// read is the reading goroutine. It ends the session, unless it is relieved first.
+func (s *session) read() {
+	pprof.SetGoroutineLabels(serveLabel)
 	var err error
 	for err == nil {
 		err = s.receive()
 	}
+	if errors.Is(err, errRelieved) {
+		return
+	}
 	if errors.Is(err, frame.ErrFraming) {
 		s.sayLastError("", err.Error())
 	}
+	s.stopDrain()
+	s.end()
 }
 
 // greet answers the upgrade, and has a peer prove that it is one.
 func (s *session) greet(withPeer bool) error {
 	const switching = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: " + frame.Protocol + "\r\n\r\n"
-	hello := frame.Message{Type: frame.Hello, Duration: s.conn.stall, Once: frame.Once{Epoch: s.native.ledger.currentEpoch()}}
+	hello := frame.Message{Type: frame.Hello, Duration: s.conn.stall, Once: frame.Once{Epoch: s.native.ledger.currentEpoch()}, Features: s.features}
 	if withPeer {
 		hello.Body = peer.Challenge()
 	}
@@ -126,9 +151,21 @@ func (s *session) sayLastError(kind, text string) {
 func (s *session) Read(p []byte) (n int, err error) {
 	s.out.flush()
 	if s.readErr == nil {
-		n, s.readErr = s.conn.Read(p)
+		n, s.readErr = s.readConn(p)
 	}
 	return n, s.readErr
+}
+
+func (s *session) readConn(p []byte) (int, error) {
+	if s.raw == nil {
+		return s.conn.Read(p)
+	}
+	if err := s.conn.Conn.SetReadDeadline(time.Now().Add(s.conn.stall)); err != nil {
+		return 0, err
+	}
+	n, err := s.raw.Read(p)
+	s.conn.traffic.received.Add(int64(n))
+	return n, err
 }
 
 // receive reads one message and acts on it. An error ends the session. Only what goes
@@ -231,8 +268,9 @@ func (s *session) beat() {
 	s.out.ping()
 }
 
-// end returns when the session holds nothing.
+// end returns when the session holds nothing, not even its place among the connections.
 func (s *session) end() {
+	defer s.handler.conns.release()
 	s.cancel()
 	s.conn.Close()
 	s.mu.Lock()

@@ -31,7 +31,7 @@ func (c *call) beginPut() (finished bool, err error) {
 	// An upload ends only if the session goes on reading, so it must not hold one
 	// of the places that the session waits for.
 	s.giveBack(c.place)
-	c.place, c.upload = &s.uploads, newNativeUpload(c)
+	c.place, c.upload, c.alone = &s.uploads, newNativeUpload(c), false
 	return false, nil
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
+	"github.com/blockd/blockd/internal/unixsock"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/cluster"
 )
@@ -100,7 +101,7 @@ func isStoreFile(e os.DirEntry) bool {
 // OwnDirs returns the directories of the target's store, if that is on this machine.
 // It returns none if the daemon keeps them to itself, as it does from an anonymous caller.
 func (t Target) OwnDirs(ctx context.Context, store Store) (dirs []string) {
-	if len(t.Dirs) == 0 && !isLoopback(t.Server) {
+	if len(t.Dirs) == 0 && !isThisHost(t.Server) {
 		return nil
 	}
 	stats, _ := store.Stats(ctx)
@@ -110,8 +111,11 @@ func (t Target) OwnDirs(ctx context.Context, store Store) (dirs []string) {
 	return dirs
 }
 
-func isLoopback(server string) bool {
+func isThisHost(server string) bool {
 	server = strings.TrimSpace(server)
+	if _, local := unixsock.PathOf(server); local {
+		return true
+	}
 	if !strings.Contains(server, "://") {
 		server = "http://" + server
 	}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -25,6 +26,7 @@ type Config struct {
 	// Store must have a Logger, which all parts use.
 	Store  blockd.Options
 	Listen string
+	Socket Socket
 	Server server.Options
 	Access Access
 	// Cluster names no etcd for a daemon on its own.
@@ -52,6 +54,14 @@ func Run(ctx context.Context, c Config) error {
 	defer l.Close()
 	if exposed && g.rules != nil && g.tls == nil {
 		log.Warn("listening beyond loopback without TLS: tokens and blocks can be read on the network")
+	}
+	if c.Socket.Path != "" {
+		socket, err := c.Socket.listen(g.rules != nil, log)
+		if err != nil {
+			return err
+		}
+		defer socket.Close()
+		c.Server.Socket = socket.Listener
 	}
 	if err := c.Spark.listen(c.Access, g, log); err != nil {
 		return err
@@ -86,8 +96,14 @@ func (c *Config) announce(l net.Listener, store *blockd.Store) {
 	if c.Server.TLS != nil {
 		scheme = "https://"
 	}
-	c.Store.Logger.Info("listening", "url", scheme+l.Addr().String(), "dir", c.Dir,
-		"blocks", stats.Blocks+backend.Of(store).Replicas.Load(), "memory", humanize.IBytes(uint64(stats.MemoryLimit)))
+	facts := []slog.Attr{
+		slog.String("url", scheme+l.Addr().String()), slog.String("dir", c.Dir),
+		slog.Int64("blocks", stats.Blocks+backend.Of(store).Replicas.Load()), slog.String("memory", humanize.IBytes(uint64(stats.MemoryLimit))),
+	}
+	if socket := c.Server.Socket; socket != nil {
+		facts = append(facts, slog.String("socket", socket.Addr().String()))
+	}
+	c.Store.Logger.LogAttrs(context.Background(), slog.LevelInfo, "listening", facts...)
 }
 
 func (c *Config) serveAlone(ctx context.Context, l net.Listener, store *blockd.Store) error {

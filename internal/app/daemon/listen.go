@@ -3,11 +3,13 @@ package daemon
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"strings"
 
 	"github.com/blockd/blockd/internal/sockopt"
+	"github.com/blockd/blockd/internal/unixsock"
 )
 
 // listen takes a port, unless that would open it to strangers unasked. It looks at
@@ -33,4 +35,21 @@ func (a Access) listen(flag, address string, authenticated bool, remedy string, 
 	}
 	sockopt.TuneListener(l) // callers connect long before it is served
 	return l, exposed, nil
+}
+
+// A Socket is the Unix socket to serve beside the port, unless Path is empty.
+type Socket struct {
+	Path string
+	Mode fs.FileMode
+}
+
+func (s Socket) listen(authenticated bool, log *slog.Logger) (*unixsock.Socket, error) {
+	socket, err := unixsock.Listen(s.Path, s.Mode)
+	if err != nil {
+		return nil, fmt.Errorf("--socket %s: %w", s.Path, err)
+	}
+	if s.Mode&0o002 != 0 && !authenticated {
+		log.Warn("every user of this host may read and delete data through the socket", "socket", s.Path)
+	}
+	return socket, nil
 }

@@ -58,6 +58,22 @@ const (
 	Stale
 	// Direct allows for the answer Elsewhere.
 	Direct
+	// InPlace allows for the answer Attached. It is only for a server that PassesFiles.
+	InPlace
+)
+
+// Alone, in Get, Read, Put and Delete, says that the client's requests have been coming one
+// by one, so the next will hardly come before this one is answered. It is only for a server
+// that KnowsAlone.
+const Alone Flags = 128
+
+// Features are what a server can do beyond the first release. It names them in its Hello.
+type Features uint8
+
+// The features.
+const (
+	KnowsAlone Features = 1 << iota
+	PassesFiles
 )
 
 // The flags of Put.
@@ -79,6 +95,9 @@ const (
 	Kept Flags = 1
 	// Elsewhere, in Info, sends no data. Text is the URL of a node that has the block.
 	Elsewhere Flags = 2
+	// Attached, in Info, sends no data. The block lies at Offset in File, whose descriptor
+	// was sent with the frame.
+	Attached Flags = 4
 	// Replaced, in the Done of a put, says that the id was taken.
 	Replaced Flags = 1
 	// More, in the Done of a listing, says that another page follows.
@@ -91,14 +110,17 @@ var types = [256]struct {
 	flags Flags
 }{
 	Hello: {"hello", 0}, Ping: {"ping", 0}, Data: {"data", 0}, Error: {"error", 0},
-	Get: {"get", Verify | Partial | Keep | Stale | Direct}, Read: {"read", Verify}, Stat: {"stat", Stale}, List: {"list", 0},
-	Put: {"put", IfAbsent | Durable | HasTTL | HasSize | Eager | Ask | HasReplicas}, Commit: {"commit", 0},
-	Delete: {"delete", 0}, DeletePrefix: {"delete prefix", 0}, Sync: {"sync", 0}, Stats: {"stats", 0},
-	Cancel: {"cancel", 0}, Call: {"call", 0}, Info: {"info", Kept | Elsewhere}, Want: {"want", 0}, Done: {"done", Replaced | More},
+	Get: {"get", Verify | Partial | Keep | Stale | Direct | InPlace | Alone}, Read: {"read", Verify | Alone}, Stat: {"stat", Stale}, List: {"list", 0},
+	Put: {"put", IfAbsent | Durable | HasTTL | HasSize | Eager | Ask | HasReplicas | Alone}, Commit: {"commit", 0},
+	Delete: {"delete", Alone}, DeletePrefix: {"delete prefix", 0}, Sync: {"sync", 0}, Stats: {"stats", 0},
+	Cancel: {"cancel", 0}, Call: {"call", 0}, Info: {"info", Kept | Elsewhere | Attached}, Want: {"want", 0}, Done: {"done", Replaced | More},
 }
 
 // Known reports whether this release has the type.
 func (t Type) Known() bool { return types[t].name != "" }
+
+// Takes reports whether a message of the type may have the flags.
+func (t Type) Takes(flags Flags) bool { return flags&^types[t].flags == 0 }
 
 // FromServer reports whether a server may send the type.
 func (t Type) FromServer() bool { return t < Get || t >= Info }
@@ -132,6 +154,7 @@ type Message struct {
 	Info                  blockd.Info // without its ID
 	Body                  []byte
 	Data                  Chunks
+	File                  FileID
 
 	// These trail the fields of the first release, so a peer may leave them out. Span is
 	// in Sync the client's window, in the Done of a sync what is in doubt, and in the
@@ -139,6 +162,7 @@ type Message struct {
 	HasSpan   bool
 	Span      verdict.Span
 	IsDurable bool
+	Features  Features
 }
 
 // Once lets a server recognise the retry of a write.
@@ -159,6 +183,9 @@ func (m *Message) code(c *coder) {
 		u64(c, &m.Duration)
 		u64(c, &m.Once.Epoch)
 		text(c, &m.Body)
+		if m.Features != 0 || c.decoding && len(c.b) > 0 {
+			u8(c, &m.Features)
+		}
 	case Data:
 		m.Data.code(c)
 	case Error, List, Call:
@@ -196,6 +223,11 @@ func (m *Message) code(c *coder) {
 		c.size(&m.Length)
 		text(c, &m.Text)
 		codeInfo(c, &m.Info)
+		if m.Flags&Attached != 0 {
+			c.size(&m.Offset)
+			u64(c, &m.File.Device)
+			u64(c, &m.File.Inode)
+		}
 	case Done:
 		u64(c, &m.Version)
 		c.size(&m.Length)

@@ -84,6 +84,9 @@ func (r *Reader) Next() (*Message, error) {
 	return m, nil
 }
 
+// More reports whether bytes beyond the current frame have been read.
+func (r *Reader) More() bool { return r.end-r.start > r.left }
+
 // fill buffers at least need bytes, and reads no further than ahead if that is more.
 func (r *Reader) fill(need, ahead int) error {
 	if r.end-r.start >= need {
@@ -95,18 +98,18 @@ func (r *Reader) fill(need, ahead int) error {
 	return err
 }
 
-// read fills p with the next bytes of the payload.
-func (r *Reader) read(p []byte) error {
+// readAtLeast fills need bytes of p with the payload's next, and the rest if they are at hand.
+func (r *Reader) readAtLeast(p []byte, need int) (n int, err error) {
 	if !r.large && len(p) <= len(r.buf)/2 { // the same call can bring the frames that follow
 		if err := r.fill(len(p), len(r.buf)); err != nil {
-			return err
+			return 0, err
 		}
 	}
-	n := copy(p, r.buf[r.start:r.end])
+	n = copy(p, r.buf[r.start:r.end])
 	r.start += n
-	more, err := io.ReadFull(r.from, p[n:])
+	more, err := io.ReadAtLeast(r.from, p[n:], need-n)
 	r.left -= n + more
-	return err
+	return n + more, err
 }
 
 // Payload verifies the current message's payload and fills p with it, from offset
@@ -117,11 +120,19 @@ func (r *Reader) Payload(p []byte, off int64) error {
 	if d.Compressed() || len(p) != d.Size {
 		return r.decode(p, int(off-d.Offset))
 	}
-	if err := r.read(p); err != nil {
-		return err
-	}
+	// Each chunk is verified when it is there, while the rest are on their way.
+	filled := 0
 	for i := range d.Count {
-		if err := d.verify(i, p[i*ChunkSize:][:d.sizeOf(i)]); err != nil {
+		start := i * ChunkSize
+		end := start + d.sizeOf(i)
+		if filled < end {
+			n, err := r.readAtLeast(p[filled:], end-filled)
+			if err != nil {
+				return err
+			}
+			filled += n
+		}
+		if err := d.verify(i, p[start:end]); err != nil {
 			return err
 		}
 	}
@@ -138,7 +149,7 @@ func (r *Reader) decode(p []byte, skip int) error {
 	defer scratches.Put(s)
 	for i := 0; len(p) > 0; i++ {
 		size, chunk := d.sizeOf(i), s.stored[:d.Each[i].Length]
-		if err := r.read(chunk); err != nil {
+		if _, err := r.readAtLeast(chunk, len(chunk)); err != nil {
 			return err
 		}
 		if err := d.verify(i, chunk); err != nil {

@@ -63,6 +63,20 @@ func (c *Conn) WriteBuffers(buffers *net.Buffers) error {
 	return err
 }
 
+// WriteWithFile sends p on a Unix socket, and with its first byte a copy of file's descriptor.
+// If the kernel has too many descriptors under way, p goes alone.
+func (c *Conn) WriteWithFile(socket *net.UnixConn, p []byte, file *os.File) error {
+	rights := syscall.UnixRights(int(file.Fd()))
+	n, err := c.whileProgressing(func() (int64, error) {
+		n, _, err := socket.WriteMsgUnix(p, rights, nil)
+		return int64(max(n, 0)), err
+	})
+	if errors.Is(err, syscall.ETOOMANYREFS) || err == nil && int(n) < len(p) {
+		_, err = c.Write(p[n:])
+	}
+	return err
+}
+
 // Send sends header and then what body writes, and returns the size of the latter.
 // After a timeout body is called again, and has to go on where it left off. Its
 // argument is a [lend.Socket] if c is a socket.
