@@ -18,7 +18,7 @@ var (
 	// ErrCorrupt means that a block's stored bytes are damaged. From then on
 	// the block counts as missing, and a new put repairs it.
 	ErrCorrupt = mmapdisk.ErrCorrupt
-	// ErrDiskFull means that a put was refused because it could not be saved.
+	// ErrDiskFull means that a put was refused because it could not be saved, or by its [Quota].
 	ErrDiskFull = mmapdisk.ErrFull
 	// ErrNoMemory means that the memory budget cannot cover a request.
 	ErrNoMemory = unified.ErrNoMemory

@@ -18,3 +18,13 @@ func (s *Store) RemoveExpired(ctx context.Context) (int, error) { return s.table
 
 // LimitPrefetch sets how many bytes a call of Prefetch may read.
 func (s *Store) LimitPrefetch(bytes int64) { s.reader.maxPrefetch = bytes }
+
+// QuotaReserved returns what puts hold of all quotas.
+func (s *Store) QuotaReserved() (bytes int64) {
+	for _, q := range s.table.quotas {
+		q.mu.Lock()
+		bytes += q.reserved
+		q.mu.Unlock()
+	}
+	return bytes
+}

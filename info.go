@@ -12,7 +12,7 @@ type Info struct {
 	// Version changes with every put and is never reused, even after a crash.
 	// It is the block's ETag over HTTP.
 	Version uint64 `json:"version,string"`
-	// Expires is zero unless the block was put [WithTTL].
+	// Expires is zero unless the block was put [WithTTL], or under a [Quota] that has a TTL.
 	Expires time.Time `json:"expires,omitzero"`
 	// Nodes names, in a cluster, the members that hold the block.
 	Nodes []string `json:"nodes,omitzero"`

@@ -37,6 +37,26 @@ func (s *Store) List(ctx context.Context, prefix string, options ...ReadOption) 
 	}
 }
 
+// Usage is the number of some blocks, and the sum of their sizes.
+type Usage struct {
+	Blocks int64 `json:"blocks"`
+	Bytes  int64 `json:"bytes"`
+}
+
+// Usage adds up the blocks that List would yield, and takes as long. It holds up no other
+// call meanwhile. [Stats] has the usage of each [Quota] at once.
+func (s *Store) Usage(ctx context.Context, prefix string) (Usage, error) {
+	var usage Usage
+	for info, err := range s.List(ctx, prefix) {
+		if err != nil {
+			return Usage{}, err
+		}
+		usage.Blocks++
+		usage.Bytes += info.Size
+	}
+	return usage, nil
+}
+
 // saveValues makes blocks of the unsaved values under a prefix, so that they can
 // be listed. A MemoryOnly one that does not fit into the arena is left out.
 func (s *Store) saveValues(ctx context.Context, prefix string) error {

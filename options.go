@@ -24,6 +24,9 @@ type Options struct {
 	// HeapMemory bounds the decoded values of package typed and the reservations
 	// of tasks, which lie on the Go heap. Zero means half of Memory's default.
 	HeapMemory int64
+	// StorageFraction, from 0 to 1, is the part of Memory, and of HeapMemory, in which cached
+	// data is safe from tasks. Zero means half; to let tasks have nearly all, give 0.01.
+	StorageFraction float64
 	// Disk bounds the bytes allocated in all of the store's directories. Zero
 	// means no bound; the least is 1 MiB. A directory that is absent, or has failed
 	// and is set aside until the next Open, does not count.
@@ -43,6 +46,9 @@ type Options struct {
 	// EvictWhenFull makes a full store drop its coldest blocks instead of
 	// refusing new ones.
 	EvictWhenFull bool
+	// Quotas bound the blocks under some prefixes. They are not stored, and may differ from one
+	// Open to the next. A quota that holds too much by then is trimmed by Open if it evicts.
+	Quotas []Quota
 	// Compression applies to blocks as they go to disk. It may differ from one
 	// Open to the next.
 	Compression Compression
@@ -71,6 +77,8 @@ func (o *Options) check(dir string) error {
 		problem = fmt.Sprintf("Memory is %d bytes, and must be 0 to %d", o.Memory, int64(maxMemory))
 	case o.HeapMemory < 0 || o.HeapMemory > maxMemory:
 		problem = fmt.Sprintf("HeapMemory is %d bytes, and must be 0 to %d", o.HeapMemory, int64(maxMemory))
+	case !(o.StorageFraction >= 0 && o.StorageFraction <= 1): // NaN too
+		problem = fmt.Sprintf("StorageFraction is %v, and must be 0 to 1", o.StorageFraction)
 	case o.Disk != 0 && o.Disk < mmapdisk.MinLimit:
 		problem = fmt.Sprintf("a disk limit of %d bytes is too small: the least is 1 MiB", o.Disk)
 	case o.MaxBlockSize < 0:
@@ -82,12 +90,16 @@ func (o *Options) check(dir string) error {
 	case !known:
 		problem = fmt.Sprintf("unknown compression %q: use none, s2 or zstd", o.Compression)
 	default:
+		problem = quotaProblem(o.Quotas)
+	}
+	if problem == "" {
 		return nil
 	}
 	return fmt.Errorf("%w: %s", ErrInvalidOption, problem)
 }
 
 func (o *Options) setDefaults() {
+	o.StorageFraction = cmp.Or(o.StorageFraction, 0.5)
 	if o.Memory != 0 && o.HeapMemory != 0 {
 		return
 	}

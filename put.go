@@ -19,7 +19,7 @@ import (
 //
 // A put that fails changes nothing, unless what failed was the sync that
 // [Durable] asks for, or recording that a MemoryOnly or expiring block has ended
-// the earlier versions.
+// the earlier versions. But what has been evicted for it stays so.
 func (s *Store) Put(ctx context.Context, id string, data []byte, options ...PutOption) error {
 	p := put{store: s, id: id, options: backend.Apply(options), size: int64(len(data)), data: data}
 	return backend.Failed("put", id, s.gate.explain(p.run(ctx)))
@@ -33,6 +33,7 @@ type put struct {
 	id      string
 	size    int64
 
+	share quotaShare
 	space mmapdisk.Space
 	// The bytes are in file, or else in data, which may be those of mem.
 	file *mmapdisk.Writer
@@ -58,6 +59,9 @@ func (p *put) run(ctx context.Context) error {
 	defer p.store.gate.leave()
 	defer p.discard()
 
+	if err := p.reserveQuota(ctx, p.size); err != nil {
+		return err
+	}
 	if err := p.reserveDisk(ctx); err != nil {
 		return err
 	}
@@ -72,11 +76,12 @@ func (p *put) run(ctx context.Context) error {
 	return p.commit(ctx)
 }
 
-// check refuses at once what is sure to fail.
+// check finds the put's quota, and refuses at once what is sure to fail.
 func (p *put) check(ctx context.Context) error {
 	if err := backend.CheckID(ctx, p.id); err != nil {
 		return err
 	}
+	p.findQuota()
 	if problem := p.options.Problem(p.size); problem != "" {
 		return fmt.Errorf("%w: %s", ErrInvalidOption, problem)
 	}
@@ -95,12 +100,12 @@ func (p *put) check(ctx context.Context) error {
 	return nil
 }
 
-// checkSize holds users' blocks to Options.MaxBlockSize.
+// checkSize holds users' blocks to Options.MaxBlockSize, and to their quotas.
 func (p *put) checkSize(size int64) error {
 	if limit := p.store.options.MaxBlockSize; limit > 0 && size > limit && backend.IsData(p.id) {
 		return fmt.Errorf("%w: the block has %d bytes or more, and this store takes none above %d", ErrDiskFull, size, limit)
 	}
-	return nil
+	return p.checkQuota(size)
 }
 
 func wrongSize(got, announced int64) error {
@@ -178,13 +183,14 @@ func (p *put) discard() {
 		p.file.Close()
 	}
 	p.store.disk.Release(p.space)
+	p.share.settle(0, 0)
 	p.mem, p.file, p.space, p.data = nil, nil, mmapdisk.Space{}, nil
 }
 
 // commit publishes the block, and then waits for what its options promise.
 func (p *put) commit(ctx context.Context) error {
 	s := p.store
-	l, err := s.table.lock(ctx, p.id)
+	l, err := p.lockWithinQuota(ctx)
 	if err != nil {
 		return err
 	}
@@ -275,6 +281,11 @@ func (p *put) publish(ctx context.Context, l lock) (old, e entry, err error) {
 	}
 	if p.mem != nil && p.mem.unsaved() {
 		p.space = mmapdisk.Space{} // The resident has it now.
+	}
+	if exists {
+		p.share.settle(0, e.Size-old.Size)
+	} else {
+		p.share.settle(1, e.Size)
 	}
 
 	s.heap.Published(p.id, p.options.Value, e.Version)

@@ -84,7 +84,7 @@ func (w *stream) write(p []byte) error {
 	if total > MaxBlockSize {
 		return fmt.Errorf("%w: a block cannot be larger than %d bytes", ErrInvalidOption, int64(MaxBlockSize))
 	}
-	if err := w.put.checkSize(total); err != nil {
+	if err := w.arrived(total); err != nil {
 		return err
 	}
 	for len(p) > 0 {
@@ -104,6 +104,14 @@ func (w *stream) write(p []byte) error {
 		}
 	}
 	return nil
+}
+
+// arrived holds the block to its limits, now that it has been given so many bytes in all.
+func (w *stream) arrived(total int64) error {
+	if err := w.put.checkSize(total); err != nil {
+		return err
+	}
+	return w.put.reserveQuota(w.ctx, total)
 }
 
 // filled notes that n bytes have landed at the start of the room.
@@ -145,7 +153,7 @@ func (w *stream) readSome(r io.Reader) error {
 	if len(w.room) > 0 {
 		n, err := r.Read(w.room)
 		w.filled(n)
-		return cmp.Or(w.put.checkSize(w.written), err)
+		return cmp.Or(w.step(func() error { return w.arrived(w.written) }), err)
 	}
 	// The end may have come, so the stream grows only once another byte has.
 	var probe [1]byte

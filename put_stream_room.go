@@ -74,6 +74,9 @@ func (w *stream) admitAnnounced() error {
 		return nil
 	}
 	p.size = p.options.Size
+	if err := p.admitToQuota(w.ctx); err != nil {
+		return err
+	}
 	if p.level() == MemoryOnly {
 		u := s.memory.account.Usage()
 		if cost := residentCost(p.size); cost > u.Limit-u.Execution {

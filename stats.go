@@ -36,6 +36,8 @@ type Stats struct {
 	DiskWritten int64 `json:"disk_written"`
 	// Dirs has an entry for each of the store's directories.
 	Dirs []DirStats `json:"dirs"`
+	// Quotas has an entry for each of Options.Quotas, in the order of their prefixes.
+	Quotas []QuotaStats `json:"quotas,omitempty"`
 
 	// Each Get and View counts as one of these three.
 	MemoryHits int64 `json:"memory_hits"`
@@ -47,8 +49,8 @@ type Stats struct {
 	// Spills counts blocks that left memory for disk, and Reloads those that came back.
 	Spills  int64 `json:"spills"`
 	Reloads int64 `json:"reloads"`
-	// Evicted counts blocks dropped for room: MemoryOnly ones, and with
-	// EvictWhenFull the coldest.
+	// Evicted counts blocks dropped for room: MemoryOnly ones, and the coldest of a
+	// quota that evicts or, with EvictWhenFull, of all.
 	Evicted int64 `json:"evicted"`
 	Expired int64 `json:"expired"`
 	// Damaged counts blocks lost to damage.
@@ -63,6 +65,14 @@ type DirStats struct {
 	Allocated int64  `json:"allocated"`
 	// Error, unless empty, says why the directory has been set aside.
 	Error string `json:"error,omitempty"`
+}
+
+// QuotaStats say how full a [Quota] is.
+type QuotaStats struct {
+	Prefix string `json:"prefix"`
+	Size   int64  `json:"size"`
+	// Usage includes expired blocks until they are removed, which takes about a second.
+	Usage
 }
 
 // BudgetStats describe a budget that cached data and tasks share.
@@ -107,6 +117,7 @@ func (s *Store) Stats() Stats {
 		IndexUsed: t.index.Footprint(), Cached: m.cached.Load(), Unsaved: m.unsaved.bytes.Load(),
 
 		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.options.Disk, DiskWritten: disk.Written,
+		Quotas: t.quotas.stats(),
 
 		Puts: t.puts.Load(), Deletes: t.usersDeletes.Load(),
 		Spills: s.spiller.spills.Load(), Reloads: s.reader.reloads.Load(),

@@ -83,17 +83,17 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	// The account calls upward, to a spiller that does not exist yet.
 	makeRoom := func(ctx context.Context, need int64) (int64, error) { return s.spiller.makeRoom(ctx, need) }
 	var err error
-	s.memory, err = newMemoryTier(options.Memory, makeRoom)
+	s.memory, err = newMemoryTier(options.Memory, options.StorageFraction, makeRoom)
 	if err != nil {
 		return nil, err
 	}
-	found, err := load(options.dirs(dir), options.forDisk(s.log, env), &shared.Replicas)
+	found, err := load(options.dirs(dir), options.forDisk(s.log, env), newQuotas(options.Quotas), &shared.Replicas)
 	if err != nil {
 		return nil, errors.Join(err, s.memory.close())
 	}
 	s.disk, s.memory.disk = found.disk, found.disk
 	s.gate = newGate()
-	s.heap = heappool.New(options.HeapMemory, storageRegion(options.HeapMemory))
+	s.heap = heappool.New(options.HeapMemory, s.memory.storageRegion(options.HeapMemory))
 	deletes := newDeleteLog()
 	s.table = newTable(found, s.memory, s.heap, deletes, s.log, &shared.Lost)
 	s.absentees = newAbsentees(s.table, s.disk, deletes, s.log)
@@ -113,15 +113,26 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	return s, nil
 }
 
-// recover reads the journal, and removes the blocks that were deleted, or have expired,
-// behind the disk's back.
+// catchUp reads the journal, and removes the blocks that were deleted, or have expired,
+// behind the disk's back. Then it trims the quotas that have been made smaller.
 func (s *Store) catchUp() error {
 	s.journal.load(s.gate.ctx)
 	if err := s.absentees.replay(s.gate.ctx, len(s.options.ExtraDirs) > 0); err != nil {
 		return err
 	}
-	_, err := s.table.removeExpired(s.gate.ctx)
-	return err
+	if _, err := s.table.removeExpired(s.gate.ctx); err != nil {
+		return err
+	}
+	for _, q := range s.table.quotas {
+		if !q.Evict {
+			continue
+		}
+		// The blocks are recorded as gone by the housekeeping, once the disk can make room for that.
+		if _, _, err := s.table.evictFrom(s.gate.ctx, q, ""); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Close fails waiting calls with [ErrClosed], saves every block that is not

@@ -15,15 +15,16 @@ type inventory struct {
 	disk   *mmapdisk.Disk
 	index  *index.Index
 	hidden *hiddenCount
+	quotas quotas
 }
 
 // load opens the directories and fills an index from them.
-func load(dirs []string, options mmapdisk.Options, replicas *atomic.Int64) (*inventory, error) {
+func load(dirs []string, options mmapdisk.Options, quotas quotas, replicas *atomic.Int64) (*inventory, error) {
 	ix, err := index.New()
 	if err != nil {
 		return nil, err
 	}
-	found := &inventory{index: ix, hidden: &hiddenCount{replicas: replicas}}
+	found := &inventory{index: ix, hidden: &hiddenCount{replicas: replicas}, quotas: quotas}
 	err = ix.Load(func() (err error) {
 		found.disk, err = mmapdisk.Open(dirs, options, found.add)
 		return err
@@ -53,7 +54,10 @@ func (inv *inventory) add(meta mmapdisk.Meta, size int64, at mmapdisk.Loc) (supe
 	if exists && old.Version >= meta.Version {
 		return at, nil
 	}
-	if !exists {
+	if exists {
+		inv.quotas.count(id, 0, size-old.Size)
+	} else {
+		inv.quotas.count(id, 1, size)
 		inv.hidden.add(id, 1)
 	}
 	err = l.set(entry{Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask})

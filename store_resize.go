@@ -15,7 +15,7 @@ func (s *Store) SetMemory(ctx context.Context, limit int64) error {
 // SetHeapMemory is [Store.SetMemory] for Options.HeapMemory.
 func (s *Store) SetHeapMemory(ctx context.Context, limit int64) error {
 	return s.resize(ctx, "HeapMemory", limit, func(ctx context.Context, limit int64) error {
-		return s.heap.SetLimit(ctx, limit, storageRegion(limit))
+		return s.heap.SetLimit(ctx, limit, s.memory.storageRegion(limit))
 	})
 }
 

@@ -27,6 +27,7 @@ type table struct {
 	log     *slog.Logger
 	onLoss  *atomic.Pointer[func(id string, how backend.Loss)]
 	hidden  *hiddenCount
+	quotas  quotas
 	_       [64]byte // Readers load the fields above, and writers change those below.
 
 	nextVersion        atomic.Uint64
@@ -42,9 +43,10 @@ func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes
 ) *table {
 	t := &table{
 		index: found.index, memory: memory, heap: heap, disk: found.disk, deletes: deletes,
-		log: log, onLoss: onLoss, hidden: found.hidden,
+		log: log, onLoss: onLoss, hidden: found.hidden, quotas: found.quotas,
 	}
 	t.nextVersion.Store(t.disk.FirstVersion())
+	t.quotas.addSweeps(t.latestVersion())
 	return t
 }
 
@@ -82,7 +84,7 @@ func (t *table) newVersion() uint64 { return t.nextVersion.Add(1) - 1 }
 func (t *table) latestVersion() uint64 { return t.nextVersion.Load() - 1 }
 
 // publish makes a new version the block of a locked id. If it fails, it has deleted the
-// version's record, and nothing else has changed.
+// version's record, and nothing else has changed. A quota is the caller's to settle.
 //
 // The version that it replaces leaves the list of unsaved blocks only once the disk has been
 // told what became of it, because a Sync relies on that list.
@@ -139,6 +141,7 @@ const (
 // versions of the locked id too, and returns the bytes of memory that it has freed.
 func (t *table) remove(l lock, id string, why cause) (freed int64) {
 	e, _ := l.entry()
+	t.quotas.count(id, -1, -e.Size) // First, so that a put which finds the id free finds its room too.
 	l.writer.Delete()
 	t.heap.Drop(id)
 	if e.level() != MemoryOnly { // The put of a MemoryOnly block has cleared the disk already.

@@ -38,13 +38,14 @@ func residentCost(size int64) int64 {
 // The memoryTier holds the residents. It only takes memory back, so none of its methods
 // waits. The [allocator] hands memory out, and the [spiller] makes room.
 type memoryTier struct {
-	arena   *arena.Arena
-	account *unified.Account
-	policy  *evict.Policy
-	disk    *mmapdisk.Disk // which has set aside room for each unsaved resident
-	seed    maphash.Seed
-	limit   atomic.Int64 // Options.Memory, as last set
-	_       [64]byte     // Readers load the fields above, and writers change those below.
+	arena    *arena.Arena
+	account  *unified.Account
+	policy   *evict.Policy
+	disk     *mmapdisk.Disk // which has set aside room for each unsaved resident
+	seed     maphash.Seed
+	fraction float64      // Options.StorageFraction
+	limit    atomic.Int64 // Options.Memory, as last set
+	_        [64]byte     // Readers load the fields above, and writers change those below.
 
 	loanMu lockorder.Mutex
 	loan   int64 // what the arena may hand out beyond its limit, as pages that are not touched yet
@@ -56,7 +57,7 @@ type memoryTier struct {
 	droppable atomic.Int64 // those of them that are MemoryOnly
 }
 
-func newMemoryTier(limit int64, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
+func newMemoryTier(limit int64, fraction float64, makeRoom func(context.Context, int64) (int64, error)) (*memoryTier, error) {
 	policy, err := evict.New(evict.Options{Budget: limit})
 	if err != nil {
 		return nil, err
@@ -65,10 +66,8 @@ func newMemoryTier(limit int64, makeRoom func(context.Context, int64) (int64, er
 	if err != nil {
 		return nil, err
 	}
-	m := &memoryTier{
-		arena: spans, policy: policy, seed: maphash.MakeSeed(),
-		account: unified.NewAccount(unified.Options{Limit: limit, StorageRegion: storageRegion(limit), Evict: makeRoom}),
-	}
+	m := &memoryTier{arena: spans, policy: policy, seed: maphash.MakeSeed(), fraction: fraction}
+	m.account = unified.NewAccount(unified.Options{Limit: limit, StorageRegion: m.storageRegion(limit), Evict: makeRoom})
 	m.limit.Store(limit)
 	m.loanMu.SetRank(lockorder.Loan)
 	m.unsaved.mu.SetRank(lockorder.Unsaved)
@@ -76,6 +75,8 @@ func newMemoryTier(limit int64, makeRoom func(context.Context, int64) (int64, er
 }
 
 // storageRegion is the part of a budget in which blocks are safe from tasks.
+func (m *memoryTier) storageRegion(limit int64) int64 { return int64(float64(limit) * m.fraction) }
+
 func storageRegion(limit int64) int64 { return limit / 2 }
 
 // arenaLimit leaves the arena room for slabs that are partly empty.

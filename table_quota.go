@@ -1,0 +1,196 @@
+package blockd
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/blockd/blockd/internal/lockorder"
+)
+
+// A Quota bounds the blocks whose ids start with a prefix, in memory and on disk together.
+// It sets nothing aside for them: Options.Disk and Options.Memory apply as to all others.
+type Quota struct {
+	// Prefix must be a valid id, and must not start with another quota's.
+	Prefix string
+	// Size, which must be positive, bounds the sum of the blocks' sizes as Stat gives them.
+	// What open writers have been given counts too.
+	Size int64
+	// Evict makes a full quota drop its own coldest blocks. Otherwise it refuses a put with
+	// [ErrDiskFull], unless that replaces a block which is no smaller.
+	Evict bool
+	// TTL, unless zero, is the time to live of blocks that are put without [WithTTL].
+	TTL time.Duration
+}
+
+// quotaProblem says what is wrong with Options.Quotas, if anything.
+func quotaProblem(settings []Quota) string {
+	sorted := byPrefix(settings)
+	for i, q := range sorted {
+		switch err := CheckID(q.Prefix); {
+		case err != nil:
+			return fmt.Sprintf("a quota's prefix must be a valid id: %v", err)
+		case q.Size <= 0:
+			return fmt.Sprintf("the quota of %q has a size of %d bytes, which must be positive", q.Prefix, q.Size)
+		case q.TTL < 0:
+			return fmt.Sprintf("the quota of %q has a negative time to live: %v", q.Prefix, q.TTL)
+		case i > 0 && strings.HasPrefix(q.Prefix, sorted[i-1].Prefix):
+			return fmt.Sprintf("the quotas of %q and %q overlap", sorted[i-1].Prefix, q.Prefix)
+		}
+	}
+	return ""
+}
+
+func byPrefix(settings []Quota) []Quota {
+	return slices.SortedFunc(slices.Values(settings), func(a, b Quota) int { return strings.Compare(a.Prefix, b.Prefix) })
+}
+
+// quotas are a store's, in the order of their prefixes. Nothing of them is stored: they are
+// counted anew as the index is loaded.
+type quotas []*quota
+
+// A quota keeps count of the entries under its prefix, expired ones too, and of the puts on
+// their way there. A put is counted in three steps:
+//
+//  1. Before it locks its id, it reserves the bytes that it will add. In a quota that
+//     evicts, that may overdraw the size.
+//  2. Its reservation is granted once used and reserved together fit. Until then it
+//     evicts (put_quota.go), and so does every put after it, which is why a large put is not
+//     starved by small ones.
+//  3. Under the id's lock the reservation turns into use, at one instant.
+//
+// So used never grows beyond the size.
+type quota struct {
+	Quota
+	sweep *sweep // nil unless it evicts
+
+	mu                     lockorder.Mutex
+	blocks, used, reserved int64
+}
+
+func newQuotas(settings []Quota) (all quotas) {
+	for _, s := range byPrefix(settings) {
+		all = append(all, &quota{Quota: s})
+	}
+	return all
+}
+
+// of returns the quota that an id lies under, or nil.
+func (all quotas) of(id string) *quota {
+	for len(all) > 0 {
+		middle := len(all) / 2
+		switch q := all[middle]; {
+		case strings.HasPrefix(id, q.Prefix):
+			return q
+		case id < q.Prefix:
+			all = all[:middle]
+		default:
+			all = all[middle+1:]
+		}
+	}
+	return nil
+}
+
+// count follows a change of an id's entry that no put has made, under the id's lock.
+func (all quotas) count(id string, blocks, bytes int64) {
+	if q := all.of(id); q != nil {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.blocks += blocks
+		q.used += bytes
+	}
+}
+
+func (all quotas) stats() (stats []QuotaStats) {
+	for _, q := range all {
+		q.mu.Lock()
+		stats = append(stats, QuotaStats{Prefix: q.Prefix, Size: q.Size, Usage: Usage{Blocks: q.blocks, Bytes: q.used}})
+		q.mu.Unlock()
+	}
+	return stats
+}
+
+// A quotaShare is what one put has of its quota, which is nil if the id has none.
+type quotaShare struct {
+	quota    *quota
+	reserved int64
+	granted  int64 // the part of reserved that is known to fit
+}
+
+// A standing says whether there is room for a put.
+type standing uint8
+
+const (
+	granted   standing = iota
+	overdrawn          // blocks have to be evicted for it
+	crowded            // other puts have reserved so much that no eviction would do
+	refused            // the quota is full, and does not evict
+)
+
+// ask says whether there is room for a block of one size in the place of another.
+func (s *quotaShare) ask(size, replaced int64) standing {
+	s.quota.mu.Lock()
+	defer s.quota.mu.Unlock()
+	return s.askLocked(size, replaced)
+}
+
+func (s *quotaShare) askLocked(size, replaced int64) standing {
+	q := s.quota
+	switch need, others := size-replaced, q.reserved-s.reserved; {
+	case need <= s.granted || q.used+others+need <= q.Size:
+		return granted
+	case !q.Evict:
+		return refused
+	case others+size > q.Size:
+		return crowded
+	}
+	return overdrawn
+}
+
+// reserve is ask for a put that takes the room, if it is there or can be made.
+func (s *quotaShare) reserve(size, replaced int64) standing {
+	q := s.quota
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	result := s.askLocked(size, replaced)
+	if result == granted || result == overdrawn {
+		need := max(size-replaced, s.granted)
+		q.reserved += need - s.reserved
+		s.reserved = need
+	}
+	if result == granted {
+		s.granted = s.reserved
+	}
+	return result
+}
+
+// settle gives up the reservation, and counts what the put has added in its place.
+func (s *quotaShare) settle(blocks, bytes int64) {
+	q := s.quota
+	if q == nil || s.reserved == 0 && blocks == 0 && bytes == 0 {
+		return
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.blocks += blocks
+	q.used += bytes
+	q.reserved -= s.reserved
+	s.reserved, s.granted = 0, 0
+}
+
+// overdrawn reports whether blocks have to be evicted.
+func (q *quota) overdrawn() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.used+q.reserved > q.Size
+}
+
+// refusal is the error for a block of at least size bytes that has found no room.
+func (s *quotaShare) refusal(size int64) error {
+	q := s.quota
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return fmt.Errorf("%w: the block has %d bytes or more, and the quota of %q is %d, of which blocks hold %d and other writers %d",
+		ErrDiskFull, size, q.Prefix, q.Size, q.used, q.reserved-s.reserved)
+}
