@@ -2,7 +2,6 @@ package blockd_test
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"log/slog"
 	"runtime"
@@ -88,19 +87,4 @@ func TestAWriterIsNotDiscardedDuringItsLastCall(t *testing.T) {
 	r.must(err)
 	_, err = w.ReadFrom(collectingReader{blocktest.Stream(1, 100<<10)})
 	r.must(err)
-}
-
-func TestGetOrComputeOffersOnlyWriteAndReadFrom(t *testing.T) {
-	r := newRig(t, blockd.Options{})
-	block, err := r.GetOrCompute(t.Context(), "a", func(_ context.Context, w io.Writer) error {
-		if _, ok := w.(io.Closer); ok {
-			t.Error("the writer can be closed")
-		}
-		_, err := w.(io.ReaderFrom).ReadFrom(blocktest.Stream(1, 3<<20))
-		return err
-	})
-	r.must(err)
-	r.must(block.Close())
-	r.held["a"] = recipe{1, 3 << 20}
-	r.wantAll()
 }

@@ -24,7 +24,7 @@ func (s *Store) Create(ctx context.Context, id string, options ...PutOption) (*W
 	if err := w.start(); err != nil {
 		return nil, err
 	}
-	return (*Writer)(backend.NewWriter(watch(w))), nil
+	return (*Writer)(backend.NewWriter(newWatchedStream(w))), nil
 }
 
 // A stream feeds a put whose bytes arrive bit by bit. They go to the first of these

@@ -15,7 +15,7 @@ type watchedStream struct {
 	watch  forgotten.Watch
 }
 
-func watch(s *stream) *watchedStream {
+func newWatchedStream(s *stream) *watchedStream {
 	const message = "a Writer was neither committed nor closed, and is discarded"
 	w := &watchedStream{stream: s}
 	w.watch.Start(backend.Of(s.put.store).Forgotten, message, slog.String("id", backend.Shown(s.put.id)), s)

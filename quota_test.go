@@ -386,3 +386,36 @@ func TestTheStorageFractionSaysWhatTasksMayTakeFromTheCache(t *testing.T) {
 		blocktest.WantError(t, err, blockd.ErrInvalidOption)
 	}
 }
+
+func TestACacheInAQuotaLeavesTheRestOfALimitedDiskAlone(t *testing.T) {
+	options := quotaOf(1000, true)
+	options.Disk = 2000 * lot
+	r, random := newRig(t, options), rand.New(rand.NewPCG(1, 1))
+	r.putMany("work/", 40, 10*lot)
+	for i := range 1500 {
+		r.put(fmt.Sprint("q/", i), random.IntN(20*lot))
+	}
+	r.reopen()
+	r.wantQuotasRight()
+	for _, lost := range r.survey() {
+		if !strings.HasPrefix(lost, "q/") {
+			t.Fatalf("%s has gone", lost)
+		}
+	}
+}
+
+func TestAPutThatEvictsCanLeaveAHungDisk(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, quotaOf(2, true))
+		r.putMany("q/", 2, lot)
+		r.sync()
+		thaw := r.hang(r.dir, true)
+		brief, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		r.wantError(r.Put(brief, "q/a", make([]byte, lot)), context.DeadlineExceeded)
+		thaw()
+		r.wantQuotasRight()
+		r.put("q/a", lot)
+		r.wantIDs("q/", "q/1", "q/a")
+	})
+}

@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -38,9 +39,30 @@ func (s *Store) GetOrCompute(ctx context.Context, id string, compute func(ctx co
 }
 
 // unfinished is all that a compute function may do to its stream.
-type unfinished struct {
-	io.Writer
-	io.ReaderFrom
+type unfinished struct{ stream *stream }
+
+func (u unfinished) Write(p []byte) (int, error) { return u.stream.Write(p) }
+
+// ReadFrom outlives a failure of r, as a copy by Write does, so that the function can go on
+// from another source.
+func (u unfinished) ReadFrom(r io.Reader) (int64, error) {
+	source := untilError{r: r}
+	n, err := u.stream.ReadFrom(&source)
+	return n, cmp.Or(err, source.err)
+}
+
+// untilError ends where its reader fails.
+type untilError struct {
+	r   io.Reader
+	err error
+}
+
+func (u *untilError) Read(p []byte) (int, error) {
+	n, err := u.r.Read(p)
+	if err != nil && err != io.EOF { //nolint:errorlint // readers return it bare
+		u.err, err = err, io.EOF
+	}
+	return n, err
 }
 
 // compute writes the source's block, unless a put overtakes it. The block is pinned
@@ -52,7 +74,7 @@ func (s *Store) compute(ctx context.Context, src *source, write func(context.Con
 	if err := w.start(); err != nil {
 		return errors.Is(err, ErrExists), err
 	}
-	if err := write(ctx, unfinished{w, w}); err != nil {
+	if err := write(ctx, unfinished{w}); err != nil {
 		return false, err
 	}
 	err = w.Commit()

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -154,4 +155,38 @@ func TestADamagedBlockIsComputedAgain(t *testing.T) {
 	blocktest.Must(t, e.Put(t.Context(), "a", data, blockd.WithLevel(blockd.DiskOnly)))
 	blocktest.Flip(t, dir, data, 10)
 	e.opened("again")(e.GetOrCompute(t.Context(), "a", computing("again")))
+}
+
+// countedReads counts the calls that a slow source would make its caller wait for.
+type countedReads struct {
+	io.Reader
+	calls int
+}
+
+func (c *countedReads) Read(p []byte) (int, error) {
+	c.calls++
+	return c.Reader.Read(p)
+}
+
+func TestACopyIntoAComputedBlockTakesLargeReadsAndCanBeResumed(t *testing.T) {
+	const size, first = 6 << 20, 3<<20 + 5
+	for _, level := range []blockd.Level{blockd.MemoryAndDisk, blockd.DiskOnly} {
+		r := newRig(t, blockd.Options{Memory: 64 << 20})
+		source, broken := &countedReads{Reader: blocktest.Stream(1, size)}, errors.New("the source has broken")
+		block, err := r.GetOrCompute(t.Context(), "a", func(_ context.Context, w io.Writer) error {
+			n, err := io.Copy(w, struct{ io.Reader }{io.MultiReader(io.LimitReader(source, first), iotest.ErrReader(broken))})
+			if n != first || !errors.Is(err, broken) {
+				t.Errorf("the first copy gave %d, %v", n, err)
+			}
+			_, err = io.Copy(w, source)
+			return err
+		}, blockd.WithLevel(level))
+		r.must(err)
+		r.must(block.Close())
+		if source.calls > size/(128<<10) {
+			t.Errorf("%v: the source was read %d times", level, source.calls)
+		}
+		r.held["a"] = recipe{1, size}
+		r.wantAll()
+	}
 }
