@@ -24,6 +24,7 @@ var mayImport = map[string]string{
 	".":           "arena unified evict index mmapdisk",
 	"typed":       ". unified evict",
 	"metrics":     ".",
+	"rangecache":  ".",
 	"shuffle":     ". unified arena",
 	"net/auth":    "",
 	"net/client":  ". net/auth",

@@ -2,6 +2,7 @@ package blockd
 
 import (
 	"context"
+	"log/slog"
 
 	"github.com/blockd/blockd/internal/backend"
 )
@@ -24,10 +25,16 @@ func (s pages) ReadAt(ctx context.Context, id string, size int64, dst []byte, of
 		copy(dst, p.mem.bytes()[off:])
 		return nil
 	}
-	return s.reader.dropIfDamaged(id, p.entry, p.record.ReadAt(ctx, dst, off))
+	err := p.record.ReadAt(ctx, dst, off)
+	if err == nil && p.reloadIfRead { // A page is small enough to be worth that for any part of it.
+		s.reader.reloadLater(id)
+	}
+	return s.reader.dropIfDamaged(id, p.entry, err)
 }
 
 func (s pages) Memory() int64 { return s.memory.limit.Load() }
+
+func (s pages) Log() *slog.Logger { return s.log }
 
 func (s pages) Borrow(ctx context.Context, n, limit int64) (bytes []byte, free func()) {
 	if closed := s.gate.enter(ctx); closed != nil {

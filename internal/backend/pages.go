@@ -1,6 +1,9 @@
 package backend
 
-import "context"
+import (
+	"context"
+	"log/slog"
+)
 
 // Pages is how package rangecache reads parts of a store's blocks, and borrows its memory.
 type Pages interface {
@@ -13,4 +16,6 @@ type Pages interface {
 	// Writer's do: they may evict blocks, and never wait for a task. It returns nil if
 	// there is no room, or if all transfers together would hold more than limit bytes.
 	Borrow(ctx context.Context, n, limit int64) (bytes []byte, free func())
+	// Log returns the store's logger.
+	Log() *slog.Logger
 }
