@@ -35,6 +35,25 @@ func TuneDialed(_, address string, raw syscall.RawConn) error {
 	return nil
 }
 
+// Acknowledge has the kernel acknowledge at once what has come on a TCP connection, and
+// what comes until we next write.
+func Acknowledge(conn net.Conn) { onTCP(conn, quickAck) }
+
+// Cork keeps a TCP connection from sending packets that are not full, until Uncork.
+func Cork(conn net.Conn) { onTCP(conn, cork) }
+
+// Uncork sends what Cork has held back.
+func Uncork(conn net.Conn) { onTCP(conn, uncork) }
+
+func onTCP(conn net.Conn, set func(fd uintptr)) {
+	_, tcp := conn.LocalAddr().(*net.TCPAddr)
+	if socket, ok := conn.(syscall.Conn); ok && tcp {
+		if raw, err := socket.SyscallConn(); err == nil {
+			_ = raw.Control(set) // it fails only on a closed connection
+		}
+	}
+}
+
 func tune(socket syscall.Conn, addr net.Addr) {
 	if tcp, ok := addr.(*net.TCPAddr); ok && tcp.IP.IsLoopback() {
 		if raw, err := socket.SyscallConn(); err == nil {

@@ -9,3 +9,8 @@ const MsgMore = 0
 
 // useReno has nothing to choose from.
 func useReno(syscall.RawConn) {}
+
+// These are for speed alone, and only Linux has them.
+func quickAck(uintptr) {}
+func cork(uintptr)     {}
+func uncork(uintptr)   {}

@@ -65,7 +65,7 @@ func callerOf(r *http.Request) caller {
 	if connOf(r).unix() != nil { // its callers have no address
 		c.address = "the Unix socket"
 	}
-	if header := r.Header.Get("Authorization"); header != "" {
+	if header := field(r, "Authorization"); header != "" {
 		c.credential = auth.Token(tokenIn(header))
 		return c
 	}

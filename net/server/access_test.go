@@ -45,11 +45,11 @@ func (g *guarded) allow(t *testing.T, users ...string) {
 	g.rules.Store(rules)
 }
 
-func startGuarded(t *testing.T, config *tls.Config) *guarded {
+func (h suite) startGuarded(t *testing.T, config *tls.Config) *guarded {
 	g := new(guarded)
 	g.allow(t, "admin", "writer", "reader")
 	control := server.Route{Method: http.MethodPost, Serve: func(context.Context, string) (json.RawMessage, error) { return []byte("{}"), nil }}
-	g.Server = servertest.Start(t, servertest.Config{Server: server.Options{
+	g.Server = h.start(t, servertest.Config{Server: server.Options{
 		Rules: g.rules.Load, TLS: config, Logger: slog.New(slog.NewTextHandler(&g.log, nil)),
 		Extensions: []server.Extension{{Name: "control", Routes: []server.Route{control}}},
 	}})
@@ -73,8 +73,8 @@ func tokenOf(user string) string {
 	return "token-" + user
 }
 
-func TestBothProtocolsDecideAlike(t *testing.T) {
-	g, ctx := startGuarded(t, nil), t.Context()
+func (h suite) TestBothProtocolsDecideAlike(t *testing.T) {
+	g, ctx := h.startGuarded(t, nil), t.Context()
 	second := func(_ any, err error) error { return err }
 	view := func(id string) func(*client.Client) error {
 		return func(c *client.Client) error { return c.View(ctx, id, func([]byte) error { return nil }) }
@@ -124,8 +124,8 @@ func TestBothProtocolsDecideAlike(t *testing.T) {
 	}
 }
 
-func TestAListingShowsOnlyWhatMayBeViewed(t *testing.T) {
-	g := startGuarded(t, nil)
+func (h suite) TestAListingShowsOnlyWhatMayBeViewed(t *testing.T) {
+	g := h.startGuarded(t, nil)
 	for user, want := range map[string][]string{"anonymous": {"public/1"}, "reader": {"a/1", "c/1", "public/1"}} {
 		var native, paged []string
 		for info, err := range g.dial(t, client.Options{Token: tokenOf(user)}).List(t.Context(), "") {
@@ -147,8 +147,8 @@ func TestAListingShowsOnlyWhatMayBeViewed(t *testing.T) {
 	}
 }
 
-func TestWaysToShowACredential(t *testing.T) {
-	g := startGuarded(t, nil)
+func (h suite) TestWaysToShowACredential(t *testing.T) {
+	g := h.startGuarded(t, nil)
 	for header, status := range map[string]int{
 		"bearer  token-reader": 200, "Bearer token-other": 401, "Digest token-reader": 401, "Basic !": 401,
 		"Basic " + base64.StdEncoding.EncodeToString([]byte("???>>>:token-reader")):    200,
@@ -164,7 +164,7 @@ func TestWaysToShowACredential(t *testing.T) {
 	blocktest.WantError(t, err, blockd.ErrDenied)
 
 	authority := certtest.New()
-	g = startGuarded(t, authority.Config("server"))
+	g = h.startGuarded(t, authority.Config("server"))
 	must(t, g.dial(t, client.Options{TLS: authority.Config("writer")}).Put(t.Context(), "a/2", nil))
 	blocktest.WantError(t, g.dial(t, client.Options{TLS: authority.Config("")}).Put(t.Context(), "a/2", nil), blockd.ErrDenied)
 	forged := certtest.New().Config("admin")
@@ -183,8 +183,8 @@ func TestWaysToShowACredential(t *testing.T) {
 	}
 }
 
-func TestARemovedUserLosesOpenConnectionsBlocksAndWriters(t *testing.T) {
-	g := startGuarded(t, nil)
+func (h suite) TestARemovedUserLosesOpenConnectionsBlocksAndWriters(t *testing.T) {
+	g := h.startGuarded(t, nil)
 	c, p := g.dial(t, client.Options{Token: "token-writer"}), connect(t, g.Server)
 	block, err := c.Get(t.Context(), "a/1")
 	must(t, err)
@@ -206,8 +206,8 @@ func TestARemovedUserLosesOpenConnectionsBlocksAndWriters(t *testing.T) {
 	}
 }
 
-func TestAWebPageCannotUseALoopbackDaemon(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{AllowHosts: []string{"Cache.Test"}}})
+func (h suite) TestAWebPageCannotUseALoopbackDaemon(t *testing.T) {
+	s := h.start(t, servertest.Config{Server: server.Options{AllowHosts: []string{"Cache.Test"}}})
 	for headers, status := range map[string]int{
 		"Host: 127.0.0.1:7070": 204, "Host: [::1]:1": 204, "Host: LOCALHOST.": 204, "Host: cache.test:80": 204,
 		"Host: localhost:1\r\nOrigin: http://localhost:1\r\nSec-Fetch-Site: same-origin": 204,

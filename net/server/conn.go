@@ -12,6 +12,7 @@ import (
 
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/internal/outlet"
+	"github.com/blockd/blockd/net/internal/rawsock"
 )
 
 // A conn is a connection that counts its bytes, and can hold back the header of an
@@ -19,19 +20,33 @@ import (
 // ones, belong to the goroutine that serves it.
 type conn struct {
 	net.Conn
-	out   outlet.Conn // all writes go through it
+	out   outlet.Conn // for all writes that may have to wait
 	stall time.Duration
-	used  bool // see listener.unused
+
+	raw    *rawsock.Socket // for brief calls; nil unless Conn is a plain socket
+	pulse  *pulse
+	vector [1][]byte // the argument of raw's writes, which would escape to the heap
+
+	withNetHTTP bool   // it has been handed over, and has not come back
+	unread      []byte // what has been read from Conn ahead of need
+	// spared is the time by the clock from which c may be closed to make room, while it is
+	// between requests.
+	spared atomic.Int64
 
 	loopback bool
 	traffic  *traffic
-	under    *conn // the plain connection, if Conn is TLS
+	under    *conn                // the plain connection, if Conn is TLS
+	state    *tls.ConnectionState // see tls
 
 	// patient gives each read of the socket the stall timeout afresh, until a
 	// deadline is set. One read of a chunked body or of TLS can take many of those.
 	patient atomic.Bool
+	// ackDue has the next read acknowledge what has come so far. A peer under Nagle's rule
+	// holds back a body until its head is acknowledged, which the kernel would put off
+	// for 40 ms in the hope of a reply to send along.
+	ackDue atomic.Bool
 
-	inHead    bool            // net/http is reading a request's head
+	inHead    bool            // we are waiting for a request's head
 	headLines int             // see readHead
 	headBytes int             // see longHead
 	parsers   chan struct{}   // the listener's
@@ -75,10 +90,10 @@ func (c *conn) unix() *net.UnixConn {
 
 // tls returns nil on a plain connection.
 func (c *conn) tls() *tls.ConnectionState {
-	if secure, ok := c.Conn.(*tls.Conn); ok {
-		return new(secure.ConnectionState())
+	if secure, ok := c.Conn.(*tls.Conn); ok && (c.state == nil || !c.state.HandshakeComplete) {
+		c.state = new(secure.ConnectionState())
 	}
-	return nil
+	return c.state
 }
 
 func (c *conn) SetReadDeadline(t time.Time) error {
@@ -94,12 +109,26 @@ func (c *conn) Read(p []byte) (int, error) {
 }
 
 func (c *conn) read(p []byte) (int, error) {
+	if len(c.unread) > 0 {
+		n := copy(p, c.unread)
+		c.unread = c.unread[n:]
+		return n, nil
+	}
+	return c.receive(p)
+}
+
+// receive reads what follows c.unread.
+func (c *conn) receive(p []byte) (int, error) {
+	if c.ackDue.Load() {
+		c.ackDue.Store(false)
+		sockopt.Acknowledge(c.socket().Conn)
+	}
 	if c.patient.Load() {
 		if err := c.Conn.SetReadDeadline(time.Now().Add(c.stall)); err != nil {
 			return 0, err
 		}
 	}
-	n, err := c.Conn.Read(p)
+	n, err := c.readSocket(p)
 	c.traffic.received.Add(int64(n))
 	if plain, ok := errors.AsType[tls.RecordHeaderError](err); ok && plain.Conn != nil {
 		c.under.refuseUnparsed(http.StatusBadRequest, "this port speaks TLS: use https://")
@@ -135,7 +164,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	if !c.whole {
 		c.early.Store(true)
 	}
-	return c.out.Write(p)
+	return c.writeSocket(p)
 }
 
 // CloseWrite tells the peer that no more replies will come.

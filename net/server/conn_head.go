@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"time"
 )
 
 const (
@@ -22,10 +23,29 @@ const (
 
 var tooManyFields = fmt.Sprintf("a request may have at most %d header fields", maxHeaderFields)
 
-// awaitRequest begins the next request on the connection.
-func (c *conn) awaitRequest() {
+// busy and dismissed are the values of conn.spared that are no time.
+const (
+	busy      = -1
+	dismissed = -2
+)
+
+// expectRequest begins the wait for the next request on the connection.
+func (c *conn) expectRequest(sparedUntil time.Duration) {
 	c.inHead, c.headLines, c.headBytes, c.whole = true, 0, 0, false
 	c.early.Store(false)
+	c.ackDue.Store(false)
+	c.spared.Store(int64(sparedUntil))
+}
+
+// beginRequest is called when a head has been parsed. It reports false if that is too late.
+func (c *conn) beginRequest() bool {
+	return c.spared.Swap(busy) != dismissed
+}
+
+// dismiss reports whether c is between requests and no longer spared. Then it must be closed.
+func (c *conn) dismiss(now time.Duration) bool {
+	until := c.spared.Load()
+	return until >= 0 && until <= int64(now) && c.spared.CompareAndSwap(until, dismissed)
 }
 
 // readHead is Read while net/http parses a request's head, which it would keep for as
@@ -55,7 +75,7 @@ func (c *conn) pauseParsing() {
 	}
 }
 
-// endHead is called when net/http has parsed the head, or given up.
+// endHead is called when the head has been parsed, or given up.
 func (c *conn) endHead() {
 	c.inHead = false
 	c.pauseParsing()

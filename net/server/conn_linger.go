@@ -19,10 +19,11 @@ const (
 // requestEnded notes that the peer has sent all of the current request.
 func (c *conn) requestEnded() {
 	c.whole = true
+	c.ackDue.Store(false)
 	c.early.Store(false)
 }
 
-// linger ends a connection that net/http is done with, if Close has left it open.
+// linger ends a connection that has had its last request, if Close has left it open.
 func (c *conn) linger() {
 	if !c.early.Swap(false) {
 		return

@@ -27,13 +27,13 @@ func (p *peer) secure(socket net.Conn) {
 }
 
 // withAndWithoutTLS runs test on two servers, to which dial connects.
-func withAndWithoutTLS(t *testing.T, config servertest.Config, test func(t *testing.T, s *servertest.Server, dial func(*testing.T) *peer)) {
+func (h suite) withAndWithoutTLS(t *testing.T, config servertest.Config, test func(t *testing.T, s *servertest.Server, dial func(*testing.T) *peer)) {
 	for name, secret := range map[string]*tls.Config{"plain": nil, "TLS": authority.Config("server")} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			config := config
 			config.Server.TLS = secret
-			s := servertest.Start(t, config)
+			s := h.start(t, config)
 			test(t, s, func(t *testing.T) *peer {
 				p := connect(t, s)
 				if secret != nil {
@@ -52,7 +52,7 @@ func fields(n int) (lines []string) {
 	return lines
 }
 
-func TestARefusalReachesAClientThatSendsItsWholeBodyFirst(t *testing.T) {
+func (h suite) TestARefusalReachesAClientThatSendsItsWholeBodyFirst(t *testing.T) {
 	const (
 		gradle  = "User-Agent: Gradle/9.3.1 (Linux;6.1;amd64) (Eclipse Adoptium;21.0.5;21.0.5+11-LTS)"
 		expect  = "Expect: 100-continue"
@@ -63,7 +63,7 @@ func TestARefusalReachesAClientThatSendsItsWholeBodyFirst(t *testing.T) {
 		Store:  blockd.Options{Memory: 8 << 20, Disk: 4 << 20},
 		Server: server.Options{Bazel: []string{"bazel/"}},
 	}
-	withAndWithoutTLS(t, config, func(t *testing.T, s *servertest.Server, dial func(*testing.T) *peer) {
+	h.withAndWithoutTLS(t, config, func(t *testing.T, s *servertest.Server, dial func(*testing.T) *peer) {
 		must(t, s.Store.Put(t.Context(), "taken", nil))
 		var sent []func()
 		for _, c := range []struct {
@@ -72,7 +72,7 @@ func TestARefusalReachesAClientThatSendsItsWholeBodyFirst(t *testing.T) {
 			headers []string
 		}{
 			{400, "a?level=tape", []string{sized}},
-			{400, "a?size=5", []string{chunked}},
+			{400, "chunked?size=5", []string{chunked}},
 			{400, "a", []string{"no header", sized}},
 			{403, "a", []string{"Origin: http://example.com", sized, "Connection: close"}},
 			{412, "taken", []string{"If-None-Match: *", expect, sized}},
@@ -113,18 +113,18 @@ func TestARefusalReachesAClientThatSendsItsWholeBodyFirst(t *testing.T) {
 	})
 }
 
-func TestPlainHTTPIsToldOfTLSAfterItsWholeBody(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{TLS: authority.Config("server")}})
+func (h suite) TestPlainHTTPIsToldOfTLSAfterItsWholeBody(t *testing.T) {
+	s := h.start(t, servertest.Config{Server: server.Options{TLS: authority.Config("server")}})
 	if r := connect(t, s).do(400, "PUT /v1/blocks/a", make([]byte, large)); !bytes.Contains(r.body, []byte("https://")) {
 		t.Errorf("%s", r.body)
 	}
 }
 
-func TestARefusedPeerCannotKeepItsConnection(t *testing.T) {
+func (h suite) TestARefusedPeerCannotKeepItsConnection(t *testing.T) {
 	for name, header := range map[string]string{"short": "Content-Length: 100000", "long": "Content-Length: 100000000"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			p := connect(t, servertest.Start(t, impatient))
+			p := connect(t, h.start(t, impatient))
 			p.send("PUT /v1/blocks/a?level=tape", nil, header)
 			start := time.Now()
 			for err := error(nil); err == nil; time.Sleep(stall / 10) {
@@ -137,8 +137,8 @@ func TestARefusedPeerCannotKeepItsConnection(t *testing.T) {
 	}
 }
 
-func TestShutdownDoesNotWaitForARefusedPeer(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{ShutdownTimeout: stall}})
+func (h suite) TestShutdownDoesNotWaitForARefusedPeer(t *testing.T) {
+	s := h.start(t, servertest.Config{Server: server.Options{ShutdownTimeout: stall}})
 	for _, length := range []int{10, large} {
 		p := connect(t, s)
 		p.send("PUT /v1/blocks/a?level=tape", nil, fmt.Sprint("Content-Length: ", length), "Expect: 100-continue")
@@ -153,8 +153,8 @@ func TestShutdownDoesNotWaitForARefusedPeer(t *testing.T) {
 	}
 }
 
-func TestLongHeadsThatStallOrBreakHoldUpNoOther(t *testing.T) {
-	withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
+func (h suite) TestLongHeadsThatStallOrBreakHoldUpNoOther(t *testing.T) {
+	h.withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
 		cookie := "Cookie: " + strings.Repeat("x", 10_000)
 		for range 5 {
 			fmt.Fprint(dial(t), "GET /healthz HTTP/1.1\r\n", cookie)
@@ -164,8 +164,8 @@ func TestLongHeadsThatStallOrBreakHoldUpNoOther(t *testing.T) {
 	})
 }
 
-func TestHeaderFieldsAreLimitedInNumber(t *testing.T) {
-	withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
+func (h suite) TestHeaderFieldsAreLimitedInNumber(t *testing.T) {
+	h.withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
 		p, lines := dial(t), bytes.Repeat([]byte("\n"), 10_000)
 		for _, status := range []int{201, 204, 204} { // Host and Content-Length make it 200
 			p.do(status, "PUT /v1/blocks/a", lines, fields(198)...)

@@ -32,8 +32,8 @@ func awaitClosed(t *testing.T, s *servertest.Server, n int64) {
 	blocktest.Eventually(t, "the server has hung up", func() bool { return s.Closed.Load() >= n })
 }
 
-func TestABrokenUploadChangesNothing(t *testing.T) {
-	s := servertest.Start(t, impatient)
+func (h suite) TestABrokenUploadChangesNothing(t *testing.T) {
+	s := h.start(t, impatient)
 	old := []byte("old")
 	must(t, s.Store.Put(t.Context(), "a", old))
 	for name, c := range map[string]struct {
@@ -58,8 +58,8 @@ func TestABrokenUploadChangesNothing(t *testing.T) {
 	}
 }
 
-func TestStalledPeersAreCutOffAndLetGo(t *testing.T) {
-	s := servertest.Start(t, impatient)
+func (h suite) TestStalledPeersAreCutOffAndLetGo(t *testing.T) {
+	s := h.startCounted(t, impatient)
 	must(t, s.Store.Put(t.Context(), "memory", make([]byte, large), blockd.WithLevel(blockd.MemoryOnly)))
 	must(t, s.Store.Put(t.Context(), "disk", make([]byte, large), onDisk...))
 	connect(t, s).send("GET /v1/blocks/memory", nil)
@@ -74,13 +74,13 @@ func TestStalledPeersAreCutOffAndLetGo(t *testing.T) {
 	blocktest.Eventually(t, "the memory is free", func() bool { return s.Store.Stats().MemoryUsed < large/2 })
 }
 
-func TestSlowPeersAreNotCutOff(t *testing.T) {
+func (h suite) TestSlowPeersAreNotCutOff(t *testing.T) {
 	data := blocktest.Data(1, large)
 	for _, level := range []string{"memory", "disk"} {
 		t.Run(level, func(t *testing.T) {
 			t.Parallel()
 			const steps = 16
-			p := connect(t, servertest.Start(t, servertest.Config{Server: server.Options{StallTimeout: 2 * stall}}))
+			p := connect(t, h.start(t, servertest.Config{Server: server.Options{StallTimeout: 2 * stall}}))
 			p.send("PUT /v1/blocks/a?level="+level, nil, fmt.Sprint("Content-Length: ", large))
 			for source := bytes.NewReader(data); source.Len() > 0; time.Sleep(stall / 4) {
 				_, err := io.CopyN(p, source, large/steps)
@@ -107,17 +107,11 @@ func TestSlowPeersAreNotCutOff(t *testing.T) {
 	}
 }
 
-func TestShutdownDrainsWithinABound(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Server: server.Options{ShutdownTimeout: time.Second}})
-	begin := func(id string) *peer {
-		p := connect(t, s)
-		p.send("PUT /v1/blocks/"+id, nil, "Content-Length: 1", "Expect: 100-continue")
-		if r := p.receive("PUT"); r.status != 100 {
-			t.Fatalf("status %d, %v", r.status, r.err)
-		}
-		return p
-	}
-	unused, finishing, stuck := connect(t, s), begin("finishing"), begin("stuck")
+func (h suite) TestShutdownDrainsWithinABound(t *testing.T) {
+	s := h.startCounted(t, servertest.Config{Server: server.Options{ShutdownTimeout: time.Second}})
+	unused, finishing, stuck := connect(t, s), connect(t, s), connect(t, s)
+	finishing.beginPut()
+	stuck.beginPut()
 	stopped := make(chan error, 1)
 	go func() { stopped <- s.Stop() }()
 	awaitClosed(t, s, 1)
@@ -137,8 +131,8 @@ func TestShutdownDrainsWithinABound(t *testing.T) {
 	}
 }
 
-func TestTransfersTakeNoCopyOnTheHeap(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{})
+func (h suite) TestTransfersTakeNoCopyOnTheHeap(t *testing.T) {
+	s := h.start(t, servertest.Config{})
 	p := connect(t, s)
 	data := make([]byte, 4*large)
 	var before, after runtime.MemStats
@@ -158,9 +152,9 @@ func TestTransfersTakeNoCopyOnTheHeap(t *testing.T) {
 	}
 }
 
-// Most of a read's allocations are net/http's, in parsing the request.
-func TestAReadAllocatesLittle(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{})
+// The bound for the direct way also shows that net/http has had no part in it.
+func (h suite) TestAReadAllocatesLittle(t *testing.T) {
+	s := h.start(t, servertest.Config{})
 	must(t, s.Store.Put(t.Context(), "a", bytes.Repeat([]byte("x"), 4096), onDisk...))
 	p := connect(t, s)
 	request, buf := []byte("GET /v1/blocks/a HTTP/1.1\r\nHost: localhost\r\n\r\n"), make([]byte, 4096)
@@ -173,7 +167,7 @@ func TestAReadAllocatesLittle(t *testing.T) {
 		_, err = io.ReadFull(p.replies, buf)
 		must(t, err)
 	})
-	if allocations > 26 {
+	if allocations > map[server.Way]float64{server.Directly: 10, server.ByNetHTTP: 26}[h.way] {
 		t.Errorf("a read makes %v allocations", allocations)
 	}
 }
@@ -192,9 +186,9 @@ func (c trickle) Write(p []byte) (n int, err error) {
 	return n, nil
 }
 
-func TestAChunkOrATLSRecordMayTakeLongerThanTheStallTimeout(t *testing.T) {
+func (h suite) TestAChunkOrATLSRecordMayTakeLongerThanTheStallTimeout(t *testing.T) {
 	data := blocktest.Data(1, 6000)
-	withAndWithoutTLS(t, impatient, func(t *testing.T, s *servertest.Server, _ func(*testing.T) *peer) {
+	h.withAndWithoutTLS(t, impatient, func(t *testing.T, s *servertest.Server, _ func(*testing.T) *peer) {
 		p := connect(t, s)
 		socket := &struct{ net.Conn }{p.Conn}
 		p.Conn = socket

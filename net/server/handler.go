@@ -18,9 +18,10 @@ type handler struct {
 	rules func() *auth.Rules
 	hosts []string
 
-	routes     []route
-	timers     []timer // by route
-	extensions []Extension
+	routes      []route
+	timers      []timer // by route
+	extensions  []Extension
+	netHTTPOnly bool
 
 	native *nativeShared
 	conns  *listener
@@ -32,7 +33,7 @@ type handler struct {
 func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
 	h = &handler{
 		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
-		routes: routesWith(options.Extensions), extensions: options.Extensions,
+		routes: routesWith(options.Extensions), extensions: options.Extensions, netHTTPOnly: options.netHTTPOnly,
 	}
 	h.host, _ = store.(peer.Host)
 	if len(options.Bazel) > 0 {

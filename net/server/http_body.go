@@ -3,9 +3,14 @@ package server
 import (
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/sockopt"
 )
+
+// maxJoined is the largest body that is copied behind its header.
+const maxJoined = 8 << 10
 
 // sendBlock sends w's header and n bytes of block from offset off.
 //
@@ -29,11 +34,31 @@ func (c *conn) ReadFrom(r io.Reader) (int64, error) {
 	if !ok {
 		return io.Copy(struct{ io.Writer }{c}, r)
 	}
+	if body.n <= maxJoined {
+		return c.sendJoined(body)
+	}
+	if c.under != nil { // or each record would make a packet, and wake the peer
+		sockopt.Cork(c.under.Conn)
+		defer sockopt.Uncork(c.under.Conn)
+	}
 	return c.out.Send(c.header, func(to io.Writer) (int64, error) {
 		n, err := body.block.WriteRangeTo(to, body.off, body.n)
 		body.advance(n)
 		return n, err
 	})
+}
+
+// sendJoined sends a small body in one piece with its header, so that TLS makes one record.
+func (c *conn) sendJoined(body *span) (int64, error) {
+	start, n := len(c.header), int(body.n)
+	c.header = slices.Grow(c.header, n)[:start+n]
+	if _, err := body.block.ReadAt(c.header[start:], body.off); err != nil {
+		return 0, err
+	}
+	if _, err := c.writeSocket(c.header); err != nil {
+		return 0, err
+	}
+	return body.n, nil
 }
 
 // A span is what is left to send of a block.

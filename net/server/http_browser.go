@@ -15,9 +15,9 @@ import (
 // checkBrowser keeps out web pages, which act with the network position of whoever
 // has opened them and with any credential that the browser remembers.
 func (h *handler) checkBrowser(r *http.Request, c *caller) error {
-	origin, site := r.Header.Get("Origin"), r.Header.Get("Sec-Fetch-Site")
+	origin, site := field(r, "Origin"), field(r, "Sec-Fetch-Site")
 	_, originHost, _ := strings.Cut(origin, "://")
-	followsLink := r.URL.Path == "/" && r.Method == http.MethodGet && r.Header.Get("Sec-Fetch-Dest") == "document"
+	followsLink := r.URL.Path == "/" && r.Method == http.MethodGet && field(r, "Sec-Fetch-Dest") == "document"
 	var problem string
 	switch {
 	case origin != "" && !strings.EqualFold(originHost, r.Host),

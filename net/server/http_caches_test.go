@@ -32,12 +32,12 @@ func blobPath(blob []byte) string {
 	return fmt.Sprintf(" /v1/blocks/bazel/cas/%x", sha256.Sum256(blob))
 }
 
-func startBazel(t *testing.T, options blockd.Options) *servertest.Server {
-	return servertest.Start(t, servertest.Config{Store: options, Server: server.Options{Bazel: []string{"bazel"}}})
+func (h suite) startBazel(t *testing.T, options blockd.Options) *servertest.Server {
+	return h.start(t, servertest.Config{Store: options, Server: server.Options{Bazel: []string{"bazel"}}})
 }
 
-func TestABazelResultIsFoundOnlyWithItsBlobs(t *testing.T) {
-	s := startBazel(t, blockd.Options{})
+func (h suite) TestABazelResultIsFoundOnlyWithItsBlobs(t *testing.T) {
+	s := h.startBazel(t, blockd.Options{})
 	p := connect(t, s)
 	file, nested, stdout := []byte("file"), []byte("nested"), []byte("stdout")
 	tree := slices.Concat(field(1, field(2, field(1, []byte("dir")))), field(2, field(1, field(1, []byte("name")), digest(2, nested))))
@@ -60,8 +60,8 @@ func TestABazelResultIsFoundOnlyWithItsBlobs(t *testing.T) {
 	}
 }
 
-func TestBazelBlobsHaveTheirDigests(t *testing.T) {
-	s := startBazel(t, blockd.Options{})
+func (h suite) TestBazelBlobsHaveTheirDigests(t *testing.T) {
+	s := h.startBazel(t, blockd.Options{})
 	if r := connect(t, s).do(200, "GET"+blobPath(nil), nil); r.header.Get("Content-Length") != "0" {
 		t.Errorf("the empty blob: %v", r.header)
 	}
@@ -77,7 +77,7 @@ func TestBazelBlobsHaveTheirDigests(t *testing.T) {
 		must(t, c.Put(t.Context(), id, blob))
 	}
 
-	s = servertest.Start(t, servertest.Config{Server: server.Options{Bazel: []string{""}, BazelDigest: server.BLAKE3}})
+	s = h.start(t, servertest.Config{Server: server.Options{Bazel: []string{""}, BazelDigest: server.BLAKE3}})
 	connect(t, s).do(200, "GET /v1/blocks/cas/af1349b9f5f9a1a6a0404dea36dcc9499bcb25c9adc112b7cc9a93cae41f3262", nil)
 }
 
@@ -98,8 +98,8 @@ func FuzzActionResult(f *testing.F) {
 	})
 }
 
-func TestEveryFolderExistsForWebDAV(t *testing.T) {
-	r := connect(t, servertest.Start(t, servertest.Config{})).do(207, "PROPFIND /v1/blocks/a&b/%3Cc/", []byte("<propfind/>"))
+func (h suite) TestEveryFolderExistsForWebDAV(t *testing.T) {
+	r := connect(t, h.start(t, servertest.Config{})).do(207, "PROPFIND /v1/blocks/a&b/%3Cc/", []byte("<propfind/>"))
 	var answer struct {
 		Href       string    `xml:"DAV: response>href"`
 		Modified   string    `xml:"DAV: response>propstat>prop>getlastmodified"`
@@ -111,8 +111,8 @@ func TestEveryFolderExistsForWebDAV(t *testing.T) {
 	}
 }
 
-func TestMetricsCountAndHaveNoCallersText(t *testing.T) {
-	p := connect(t, servertest.Start(t, servertest.Config{}))
+func (h suite) TestMetricsCountAndHaveNoCallersText(t *testing.T) {
+	p := connect(t, h.start(t, servertest.Config{}))
 	p.do(201, "PUT /v1/blocks/private", []byte("x"))
 	p.do(200, "GET /v1/blocks/private", nil)
 	p.do(404, "GET /v1/blocks/private2", nil)

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/blockd/blockd/net/internal/wire"
@@ -14,6 +15,8 @@ var (
 	noSniff     = []string{"nosniff"}
 	octetStream = []string{"application/octet-stream"}
 	jsonType    = []string{"application/json"}
+	closing     = []string{"close"}
+	zeroLength  = []string{"0"}
 	byteRanges  = []string{"bytes"}
 )
 
@@ -34,9 +37,15 @@ func statusFor(r *http.Request, refusal *wire.Error) int {
 func cutOff() { panic(http.ErrAbortHandler) }
 
 func writeJSON[T *wire.Error | wire.Deleted | json.RawMessage](w http.ResponseWriter, status int, value T) {
+	body, err := json.Marshal(value)
+	if err != nil {
+		cutOff()
+	}
+	body = append(body, '\n')
 	w.Header()["Content-Type"] = jsonType
+	w.Header()["Content-Length"] = []string{strconv.Itoa(len(body))}
 	w.WriteHeader(status)
-	if err := json.NewEncoder(w).Encode(value); err != nil {
+	if _, err := w.Write(body); err != nil {
 		cutOff()
 	}
 }

@@ -65,13 +65,23 @@ type request struct {
 	rights *auth.Rights // when it arrived
 }
 
+// field is r.Header.Get for a name in canonical form, which it takes no time to check.
+func field(r *http.Request, name string) string {
+	if values := r.Header[name]; len(values) > 0 {
+		return values[0]
+	}
+	return ""
+}
+
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header()["X-Content-Type-Options"] = noSniff
 	if h.conns.crowded.Load() {
-		w.Header().Set("Connection", "close")
+		w.Header()["Connection"] = closing
 	}
 	if r.ContentLength == 0 {
 		connOf(r).requestEnded()
+	} else {
+		connOf(r).ackDue.Store(true)
 	}
 	err := h.dispatch(w, r)
 	if err == nil {

@@ -12,8 +12,8 @@ import (
 // A reply either passes through the connection's Write, where it is counted, or
 // goes straight to the descriptor. That the call used there is sendfile is shown
 // by the system tests of the daemon, with strace.
-func TestLargeDiskBlocksBypassWrite(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{})
+func (h suite) TestLargeDiskBlocksBypassWrite(t *testing.T) {
+	s := h.startCounted(t, servertest.Config{})
 	p := connect(t, s)
 	for _, c := range []struct {
 		level      string

@@ -36,7 +36,12 @@ type peer struct {
 
 func connect(t *testing.T, s *servertest.Server) *peer {
 	t.Helper()
-	c, err := net.Dial("tcp", s.Addr)
+	return connectTo(t, "tcp", s.Addr)
+}
+
+func connectTo(t *testing.T, network, address string) *peer {
+	t.Helper()
+	c, err := net.Dial(network, address)
 	must(t, err)
 	t.Cleanup(func() { c.Close() })
 	must(t, c.SetDeadline(time.Now().Add(time.Minute)))
@@ -86,8 +91,8 @@ func (p *peer) wantBlock(id string, want []byte) {
 	}
 }
 
-func TestLifeOfABlock(t *testing.T) {
-	p := connect(t, servertest.Start(t, servertest.Config{}))
+func (h suite) TestLifeOfABlock(t *testing.T) {
+	p := connect(t, h.start(t, servertest.Config{}))
 	page := []byte("<html><script>alert(1)</script>")
 	first := p.do(201, "PUT /v1/blocks/a", nil).header.Get("ETag")
 	p.wantBlock("a", nil)
@@ -124,8 +129,8 @@ func TestLifeOfABlock(t *testing.T) {
 	}
 }
 
-func TestPathsAreNeitherCleanedNorRedirected(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{})
+func (h suite) TestPathsAreNeitherCleanedNorRedirected(t *testing.T) {
+	s := h.start(t, servertest.Config{})
 	p := connect(t, s)
 	for path, id := range map[string]string{
 		"a//b": "a//b", "a/b/": "a/b/", "/": "/", ".": ".", "..": "..", "../../healthz": "../../healthz", "a/./b": "a/./b",
@@ -139,8 +144,8 @@ func TestPathsAreNeitherCleanedNorRedirected(t *testing.T) {
 	}
 }
 
-func TestRefusalsNameTheirCause(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{Store: blockd.Options{Disk: 8 << 20}})
+func (h suite) TestRefusalsNameTheirCause(t *testing.T) {
+	s := h.start(t, servertest.Config{Store: blockd.Options{Disk: 8 << 20}})
 	old := []byte("old")
 	must(t, s.Store.Put(t.Context(), "a", old))
 	for _, c := range []struct {
@@ -189,14 +194,14 @@ func TestRefusalsNameTheirCause(t *testing.T) {
 	connect(t, s).wantBlock("a", old)
 }
 
-func TestRangesFromEveryTier(t *testing.T) {
+func (h suite) TestRangesFromEveryTier(t *testing.T) {
 	for name, config := range map[string]servertest.Config{
 		"plain":      {},
 		"compressed": {Store: blockd.Options{Compression: blockd.CompressionS2}},
 		"no socket":  {NoSocket: true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := servertest.Start(t, config)
+			s := h.start(t, config)
 			p := connect(t, s)
 			for _, size := range []int{100, 5 << 20} {
 				data := bytes.Repeat(blocktest.Data(1, 997), size/997+1)[:size]
@@ -217,8 +222,8 @@ func TestRangesFromEveryTier(t *testing.T) {
 	}
 }
 
-func TestListingIsPaged(t *testing.T) {
-	s := servertest.Start(t, servertest.Config{})
+func (h suite) TestListingIsPaged(t *testing.T) {
+	s := h.start(t, servertest.Config{})
 	p := connect(t, s)
 	if got := string(p.do(200, "GET /v1/blocks?prefix=&after=&limit=", nil).body); got != `{"blocks":[],"next":""}`+"\n" {
 		t.Errorf("an empty listing is %s", got)
@@ -249,8 +254,8 @@ func TestListingIsPaged(t *testing.T) {
 	}
 }
 
-func TestStatusHealthAndProfiles(t *testing.T) {
-	p := connect(t, servertest.Start(t, servertest.Config{}))
+func (h suite) TestStatusHealthAndProfiles(t *testing.T) {
+	p := connect(t, h.start(t, servertest.Config{}))
 	p.do(201, "PUT /v1/blocks/a", nil)
 	for path, want := range map[string]string{
 		"/v1/status":                     `"blocks":1,`,
@@ -265,7 +270,7 @@ func TestStatusHealthAndProfiles(t *testing.T) {
 	}
 }
 
-func TestDamageIsNeverACompleteReply(t *testing.T) {
+func (h suite) TestDamageIsNeverACompleteReply(t *testing.T) {
 	const size = 4 << 20
 	for name, c := range map[string]struct {
 		flip    int
@@ -278,7 +283,7 @@ func TestDamageIsNeverACompleteReply(t *testing.T) {
 		"later in a range":        {size - 100, []string{"Range: bytes=100-"}, 206},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := servertest.Start(t, servertest.Config{})
+			s := h.start(t, servertest.Config{})
 			data := blocktest.Data(1, size)
 			must(t, s.Store.Put(t.Context(), "a", data, onDisk...))
 			blocktest.Flip(t, s.Dir, data, c.flip)

@@ -34,11 +34,11 @@ func (h *handler) put(r request) error {
 	defer w.Close()
 
 	body := &upload{request: r.Request, conn: connOf(r.Request)}
-	if r.ContentLength == 0 { // net/http is watching the connection already
+	if r.ContentLength == 0 { // the connection is being watched already
 		body.err = io.EOF
 	}
 	if _, err := w.ReadFrom(body); err != nil {
-		return body.blame(err)
+		return body.blame(r.w, err)
 	}
 	if _, err := h.permit(&r.caller, writing, "put", r.id); err != nil { // the rules may have changed since
 		return err
@@ -64,8 +64,8 @@ type upload struct {
 }
 
 func (u *upload) Read(p []byte) (n int, err error) {
-	// Past the end, net/http is watching for the peer to hang up, and would
-	// take an expired deadline for that.
+	// Past the end, the connection is watched for the peer to hang up, and an
+	// expired deadline would pass for that.
 	if u.err != nil {
 		return 0, u.err
 	}
@@ -80,12 +80,14 @@ func (u *upload) Read(p []byte) (n int, err error) {
 	return n, u.err
 }
 
-// blame returns the peer's fault if it broke the upload, and otherwise err.
-func (u *upload) blame(err error) error {
-	switch {
-	case u.err == nil, errors.Is(u.err, io.EOF):
+// blame returns the peer's fault if it broke the upload, and otherwise err. Nothing
+// that follows a broken upload is taken for a request.
+func (u *upload) blame(w http.ResponseWriter, err error) error {
+	if u.err == nil || errors.Is(u.err, io.EOF) {
 		return err
-	case errors.Is(u.err, os.ErrDeadlineExceeded):
+	}
+	w.Header()["Connection"] = closing
+	if errors.Is(u.err, os.ErrDeadlineExceeded) {
 		return refuse(http.StatusRequestTimeout, "nothing was stored: no byte of the upload came for %v", u.conn.stall)
 	}
 	return refuse(http.StatusBadRequest, "nothing was stored: the upload broke off: %v", u.err)

@@ -27,6 +27,7 @@ type meters struct {
 	exposer   http.Handler
 	durations *prometheus.HistogramVec
 	failures  *prometheus.CounterVec
+	direct    prometheus.Counter
 }
 
 func (h *handler) newMeters() (*meters, error) {
@@ -38,9 +39,12 @@ func (h *handler) newMeters() (*meters, error) {
 		failures: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Name: "blockd_request_errors_total", Help: "Requests that were answered with an error, by its kind.",
 		}, []string{"kind"}),
+		direct: prometheus.NewCounter(prometheus.CounterOpts{
+			Name: "blockd_http_direct_requests_total", Help: "HTTP requests that were plain enough to be served the fast way.",
+		}),
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.durations, m.failures, metrics.NewCollector(h.store),
+	registry.MustRegister(m.durations, m.failures, m.direct, metrics.NewCollector(h.store),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		figures.Collector(func(f figures.Sheet) {
 			f.Gauge("connections", "Open connections.", int64(len(h.conns.slots)))

@@ -3,9 +3,15 @@
 //
 // # HTTP
 //
-// net/http parses requests and keeps connections alive, but the body of a block
-// goes around it. The handler has net/http write the reply's header into a
-// buffer of the connection, then gives the socket itself to the block. A memory
+// Most requests are plain: a GET, HEAD or PUT of a block, with nothing odd about its
+// framing. The connection's own goroutine serves those directly, at a fraction of the
+// cost of net/http's server. At any other request the connection passes to net/http
+// with its unread bytes, and at the next plain one it comes back. Either way the same
+// handler gets an [http.Request] and decides everything, and the same conn and listener
+// keep the limits.
+//
+// The body of a block goes around both. The handler has the reply's header written
+// into a buffer of the connection, then gives the socket itself to the block. A memory
 // block leaves with its header in one writev from the arena; a large disk block
 // leaves by sendfile, in the same packets as its header. An upload is read
 // straight into the store's memory. So a connection costs a few small buffers,
@@ -90,6 +96,10 @@ type Options struct {
 	Logger *slog.Logger
 	// Extensions are other services that share the port.
 	Extensions []Extension
+
+	// Only tests set these.
+	netHTTPOnly bool
+	maxConns    uint64
 }
 
 const (
@@ -129,7 +139,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	}
 	lingering, endLingering := context.WithCancel(requests)
 	defer endLingering()
-	conns := newListener(lingering, entrances, srv, stall)
+	conns := newListener(requests, lingering, entrances, stall, cmp.Or(options.maxConns, maxConns))
 	srv.ConnState = conns.track
 	serving, beginDrain := context.WithCancel(requests)
 	defer beginDrain()
@@ -140,33 +150,38 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 		return fmt.Errorf("serve: %w", err)
 	}
 	h.native = newNativeShared(serving, requests, task, h.meters)
-	srv.Handler = h
+	srv.Handler = http.HandlerFunc(h.serveOrTakeBack)
 
 	defer context.AfterFunc(ctx, func() { conns.Close() })()
-	failed := make(chan error, len(entrances))
+	sources := []net.Listener{conns}
 	for _, e := range entrances {
-		go pprof.Do(requests, pprof.Labels("blockd", "serve"), func(context.Context) { failed <- srv.Serve(door{conns, e}) })
+		sources = append(sources, door{e, h})
 	}
-	err = <-failed
-	for range entrances[1:] {
-		<-failed
+	failed := make(chan error, len(sources))
+	for _, source := range sources {
+		go pprof.Do(requests, pprof.Labels("blockd", "serve"), func(context.Context) { failed <- srv.Serve(source) })
+	}
+	for range sources { // the first to fail closes the others
+		if cause := <-failed; err == nil || errors.Is(err, net.ErrClosed) {
+			err = cause
+		}
 	}
 	if ctx.Err() != nil && errors.Is(err, net.ErrClosed) {
 		err = nil
 	}
 
-	conns.closeUnused()
+	srv.SetKeepAlivesEnabled(false)
+	conns.drain()
 	drain, cancelDrain := context.WithTimeout(requests, cmp.Or(options.ShutdownTimeout, defaultShutdownTimeout))
 	defer cancelDrain()
 	cancelCutOff := context.AfterFunc(drain, func() {
 		log.Warn("cutting off requests that did not finish in time")
 		endLingering()
-		srv.Close()
+		conns.closeAll()
 		cancelRequests()
 	})
 	defer cancelCutOff()
 	beginDrain()
-	_ = srv.Shutdown(drain) // it knows nothing of native connections, so the wait below decides
 	conns.served.Wait()
 	return err
 }
