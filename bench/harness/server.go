@@ -2,6 +2,7 @@ package harness
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -77,6 +78,19 @@ func (e *Env) StartServer(addr string, cmd *exec.Cmd) (*Server, error) {
 		}
 		return nil, fmt.Errorf("%s does not listen on %s", cmd.Path, addr)
 	}
+}
+
+// Serve starts a job that listens on addr, and runs until the scope ends.
+func (j Job[Arg]) Serve(e *Env, addr string, arg Arg) (*Server, error) {
+	raw, argErr := json.Marshal(arg)
+	order, orderErr := json.Marshal(jobOrder{j.name, e.name, e.Config, raw})
+	self, err := os.Executable()
+	if err = errors.Join(err, argErr, orderErr); err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(self)
+	cmd.Env = append(os.Environ(), jobVariable+"="+string(order))
+	return e.StartServer(addr, cmd)
 }
 
 // Daemon returns the path of the blockd command, built from this checkout.
