@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -164,5 +166,25 @@ func TestSyncsResumeAfterAFailureWhileAReaderKeepsTheFile(t *testing.T) {
 		r.fs.SetHook(nil)
 		r.sync()
 		r.wantAll()
+	})
+}
+
+func TestSyncsResumeThoughASuccessorLiesInADirectoryThatIsSetAside(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		failing := t.TempDir()
+		r := newRig(t, blockd.Options{ExtraDirs: []string{failing}}, segmentsOf(64<<10))
+		for i := range 3 * 7 {
+			r.put(fmt.Sprint("block", i%7), 100, straightToDisk)
+		}
+		unsynced := r.segmentFiles(r.dir)
+		r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+			if strings.HasPrefix(call.Path, failing) || call.Op == faultfs.Sync && slices.Contains(unsynced, call.Path) {
+				return syscall.EIO
+			}
+			return do()
+		})
+		r.wantError(r.Sync(t.Context()), syscall.EIO)
+		time.Sleep(time.Minute)
+		r.syncPastLoss()
 	})
 }

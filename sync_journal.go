@@ -143,6 +143,7 @@ func (j *journal) note(caller verdict.Caller, write verdict.Receipt) (covered bo
 	if caller == verdict.Plain {
 		j.plain.Note(write.Span)
 	}
+	_, intact := j.table.get(journalID)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.inUse = true
@@ -154,7 +155,7 @@ func (j *journal) note(caller verdict.Caller, write verdict.Receipt) (covered bo
 		return true
 	}
 	j.lastPlainWrite = max(j.lastPlainWrite, write.Span.Last)
-	return j.marked
+	return j.marked && intact
 }
 
 // noteSaved is told that all writes whose receipts end below a version are durable.
@@ -219,7 +220,11 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 
 	page := j.page()
 	data := page.encode()
-	if _, exists := l.entry(); !exists || !bytes.Equal(data, j.written) {
+	_, exists := l.entry()
+	if !exists { // It may have been lost with its file, and the mark with it.
+		j.setMarked(false)
+	}
+	if !exists || !bytes.Equal(data, j.written) {
 		if err := j.table.writeOwn(ctx, l, journalID, j.table.newVersion(), data); err != nil {
 			return err
 		}
@@ -235,10 +240,14 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 		j.written = nil // A failed fsync says nothing more about this record.
 		return err
 	}
+	j.setMarked(true)
+	return nil
+}
+
+func (j *journal) setMarked(marked bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.marked = true
-	return nil
+	j.marked = marked
 }
 
 // page returns what is to be written now, and so gives up the mark if that lacks it.

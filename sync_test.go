@@ -68,6 +68,17 @@ func TestPlainCallersHearOfAPowerCutUnlessAllWasSaved(t *testing.T) {
 	})
 }
 
+func TestTheMarkIsSetAgainWhenItsFileHasBeenLost(t *testing.T) {
+	r := newRig(t, blockd.Options{}, volatileFiles)
+	r.put("first", 100, forPlain)
+	r.must(r.Delete(backend.Inside(t.Context()), backend.Kept+"journal")) // as the finding of damage does
+	r.put("other", 100, blockd.Durable())
+	r.put("second", 100, forPlain)
+	r.cutPower()
+	r.open()
+	r.wantError(r.syncPlain(), verdict.ErrLost)
+}
+
 func TestTheJournalWorksOnAFullDisk(t *testing.T) {
 	r := newRig(t, blockd.Options{Disk: 4 << 20})
 	for i := 0; ; i++ {
@@ -118,7 +129,11 @@ func TestScratchDataIsNeitherSyncedNorReadByOpen(t *testing.T) {
 
 func TestCloseTellsOfALossThatNobodyHasHeardOf(t *testing.T) {
 	removeDirectory := func(r *rig) { r.must(os.RemoveAll(r.options.ExtraDirs[0])) }
-	removeFile := func(r *rig) { r.must(os.Remove(r.segmentFiles(r.dir)[0])) }
+	removeFiles := func(r *rig) {
+		for _, path := range r.segmentFiles(r.dir) {
+			r.must(os.Remove(path))
+		}
+	}
 	for _, c := range []struct {
 		name          string
 		harm          func(*rig)
@@ -126,7 +141,7 @@ func TestCloseTellsOfALossThatNobodyHasHeardOf(t *testing.T) {
 	}{
 		{"a directory, before a sync", removeDirectory, 0, 5 * time.Second},
 		{"a directory, after a sync", removeDirectory, 5 * time.Second, 0},
-		{"a file, after a sync", removeFile, 5 * time.Second, 0},
+		{"files, after a sync", removeFiles, 5 * time.Second, 0},
 	} {
 		for _, heard := range []bool{false, true} {
 			t.Run(fmt.Sprint(c.name, ", heard ", heard), func(t *testing.T) {

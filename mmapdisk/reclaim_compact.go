@@ -79,6 +79,7 @@ func (r *reclaimer) finishEvacuation(ctx context.Context, s *segment, targets []
 	if len(targets) > 0 {
 		r.compactions.Add(1)
 	}
+	r.ledger.noteEvacuated(s)
 	if !s.unwanted.Load() { // users have replaced some records, with successors elsewhere
 		err := r.syncer.syncAll(ctx)
 		if !s.unwanted.Load() {

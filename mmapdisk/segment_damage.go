@@ -89,6 +89,16 @@ func (l *ledger) distrust(s *segment, cause error) {
 	l.tidyBell.Ring()
 }
 
+// noteEvacuated ends the syncing of a suspect segment's records. Those that are left have been
+// replaced, perhaps in a directory that is set aside, and must not make every sync fail.
+func (l *ledger) noteEvacuated(s *segment) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if changes, ok := l.unsynced[s]; ok && s.suspect {
+		l.unsynced[s] = changes &^ changedRecords
+	}
+}
+
 // dropDamaged has the owner drop the records of s that are flagged as damaged.
 func dropDamaged(ctx context.Context, owner Owner, s *segment) error {
 	l := s.ledger

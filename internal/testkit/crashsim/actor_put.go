@@ -185,6 +185,7 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 	defer a.endUpload(u)
 	e, f := u.edition, u.fate
 	e.asked, e.seen, e.expires = c.start, c.start, [2]time.Time{time.Now().Add(e.ttl), time.Now().Add(patience)}
+	a.disks.locateOne(f)
 	f.changing, f.owed = e, nil
 	f.allow(e)
 	err := publish()

@@ -186,14 +186,19 @@ func (d *disks) locate() {
 }
 
 func (d *disks) locateOne(f *fate) {
-	version, dir, name := d.sim.probe.Record(d.sim.store, f.id)
+	version, stale, dir, name := d.sim.probe.Record(d.sim.store, f.id)
 	if name == "" {
 		return
 	}
 	for _, e := range f.after[powerCut] {
 		known := slices.ContainsFunc(e.homes, func(home *file) bool { return strings.HasSuffix(home.path, name) })
-		if e.result.Version == version && !known {
+		mayOwn := e.result.Version == version
+		if stale {
+			mayOwn = !e.absent && e.result.Version != 0 && e.result.Version < version
+		}
+		if mayOwn && !known {
 			e.homes = append(e.homes, d.file(filepath.Join(dir, name)))
+			e.strayed = e.strayed || d.anyAway()
 		}
 	}
 }

@@ -27,7 +27,7 @@ func (d *disks) meddle(call faultfs.Call, do func() error) error {
 	}
 	d.sim.trace(string(call.Op), call.Path)
 	dawdle()
-	if d.removed || d.anyAway() { // Only then does it matter where records go.
+	if d.removed || d.anyAway() || d.sim.closing { // Only then does it matter where records go.
 		d.locate()
 	}
 	// Calls that only read seldom count, because dying in one is like dying in the next write.

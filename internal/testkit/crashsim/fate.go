@@ -28,6 +28,8 @@ type edition struct {
 	vouched moment
 	// disowned means that a Sync has reported its loss, so no later one speaks for it.
 	disowned bool
+	// strayed means that it may also have been written to a directory that then failed to answer.
+	strayed bool
 	// unacked means that no call has acknowledged it, so a Sync need not report its loss.
 	unacked bool
 }
@@ -127,7 +129,8 @@ func (f *fate) secure(worst outage) {
 		return
 	}
 	for _, e := range f.after[worst] {
-		if !e.absent && e.level != blockd.MemoryOnly && e.wasIn((*directory).mayBeAway) && !slices.Contains(f.now, e) {
+		mayBeAway := e.strayed || e.wasIn((*directory).mayBeAway)
+		if !e.absent && e.level != blockd.MemoryOnly && mayBeAway && !slices.Contains(f.now, e) {
 			f.buried = union(f.buried, e)
 		}
 	}

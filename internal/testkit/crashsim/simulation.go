@@ -25,8 +25,9 @@ const CrashesPerSeed = 40
 type Probe struct {
 	Open  func(dir string, options blockd.Options, env vfs.Env) (*blockd.Store, error)
 	Check func(ctx context.Context, dir string, options blockd.Options, env vfs.Env) (blockd.CheckReport, error)
-	// Record returns an id's version and the file that has its record, if one does.
-	Record func(store *blockd.Store, id string) (version uint64, dir, name string)
+	// Record returns an id's version and the file that has its record, if one does. A stale
+	// record is that of an earlier version.
+	Record func(store *blockd.Store, id string) (version uint64, stale bool, dir, name string)
 	Arena  func(store *blockd.Store) arena.Stats
 }
 
@@ -73,6 +74,7 @@ type simulation struct {
 
 	store                  *blockd.Store // nil unless it is open
 	opened                 moment
+	closing                bool
 	verdicts               verdicts
 	memory                 memoryBound
 	diskShort, memoryShort shortage
@@ -148,8 +150,9 @@ func (s *simulation) open() bool {
 func (s *simulation) close() {
 	s.disks.locate()
 	c := s.begin("", "close")
+	s.closing = true
 	err := s.store.Close()
-	s.store = nil
+	s.store, s.closing = nil, false
 	// Close speaks for the writes of this life, and tells callers over HTTP nothing.
 	since, told := s.verdicts.last, s.verdicts.told
 	if s.settings.overHTTP() {

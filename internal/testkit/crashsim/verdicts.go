@@ -52,6 +52,9 @@ func (s *simulation) sync(c *call) {
 // have been in a file that was removed or a directory that is forgotten.
 func (s *simulation) forgive() {
 	s.verdicts.untold = nil
+	if s.settings.overHTTP() {
+		s.verdicts.last = s.now()
+	}
 	for _, f := range s.fates {
 		f.owed = nil
 	}

@@ -11,10 +11,10 @@ var (
 
 func (s *Store) ProbeArena() arena.Stats { return s.memory.arena.Stats() }
 
-func (s *Store) ProbeRecord(id string) (version uint64, dir, name string) {
-	b, ok := s.table.index.Get(id)
-	if e := entry(b); ok && e.saved() {
-		dir, name = s.disk.ProbeFile(e.loc())
+func (s *Store) ProbeRecord(id string) (version uint64, stale bool, dir, name string) {
+	b, _ := s.table.index.Get(id)
+	if b.Disk != 0 {
+		dir, name = s.disk.ProbeFile(entry(b).loc())
 	}
-	return b.Version, dir, name
+	return b.Version, entry(b).stale(), dir, name
 }
