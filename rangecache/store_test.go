@@ -43,6 +43,13 @@ func TestTheDiskCachesWhileATaskHoldsAllMemory(t *testing.T) {
 	defer task.Close()
 	_, err := task.Alloc(t.Context(), 8*mib)
 	must(t, err)
+	waiter := c.store.NewTask("waiter")
+	wait := start(func() error {
+		_, err := waiter.Alloc(t.Context(), mib)
+		return err
+	})
+	defer func() { must(t, waiter.Close()); blocktest.WantError(t, wait(), blockd.ErrClosed) }()
+
 	must(t, r.scan(r.open(t.Context(), c), 10*kib))
 	must(t, r.scan(r.open(t.Context(), c), 10*kib))
 	if requests, total := r.taken(); total != 6*mib || len(requests) > 12 {
