@@ -45,6 +45,7 @@ func newSocket(conn net.Conn) (*socket, error) {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
+	s.raw.Expect()
 	n, err := s.raw.Read(p)
 	if n > 0 {
 		s.heard.Store(true)

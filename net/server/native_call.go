@@ -26,8 +26,9 @@ type call struct {
 	arrival uint64
 	began   time.Duration
 	rights  *auth.Rights
-	alone   bool // the reading goroutine serves it
-	part    part // what is to be sent next
+	alone   bool   // the reading goroutine serves it
+	absence uint64 // of that goroutine from its post
+	part    part   // what is to be sent next
 
 	// The session's lock guards these.
 	place     *allowance // the one that counts this call

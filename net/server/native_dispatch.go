@@ -76,12 +76,24 @@ func (s *session) serveHere(c *call) error {
 	s.workers.Add(1)
 	defer s.workers.Done()
 	absence := s.native.relief.leave(&s.post)
+	c.absence = absence
 	c.finish(messages[c.request.Type].serve(c))
 	s.out.flushAll()
 	if !s.post.resume(absence) {
 		return errRelieved
 	}
 	return nil
+}
+
+// longFrom is the size from which a transfer is not worth keeping the session waiting for.
+const longFrom = 2 << 20
+
+// expectWork has the reading goroutine relieved at once if it is to handle many bytes for c.
+// The relief's timer can be late while a goroutine keeps its processor busy.
+func (c *call) expectWork(bytes int64) {
+	if c.alone && bytes >= longFrom {
+		c.session.post.refill(c.absence)
+	}
 }
 
 var errDraining = fmt.Errorf("the server is shutting down: %w", wire.ErrAgain)

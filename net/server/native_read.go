@@ -124,6 +124,7 @@ func (c *call) lendMemory() (done bool) {
 
 // transfer sends Limit bytes from Offset, a frame at a time.
 func (c *call) transfer() error {
+	c.expectWork(c.request.Limit)
 	if done := c.lendMemory(); done {
 		return nil
 	}

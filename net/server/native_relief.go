@@ -41,6 +41,13 @@ func (r *relief) leave(p *post) (absence uint64) {
 // resume ends an absence. It reports false if another goroutine has taken the post.
 func (p *post) resume(absence uint64) bool { return p.absences.CompareAndSwap(absence, absence+1) }
 
+// refill gives the post to another goroutine, unless the absence is over.
+func (p *post) refill(absence uint64) {
+	if p.resume(absence) {
+		go p.read()
+	}
+}
+
 func (r *relief) watch(p *post) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -74,9 +81,7 @@ func (p *post) inspect() (quiet bool) {
 		return false
 	}
 	if now%2 == 1 {
-		if p.resume(now) {
-			go p.read()
-		}
+		p.refill(now)
 		return false
 	}
 	// Whoever leaves at this moment either finds the post unwatched, or is seen here.

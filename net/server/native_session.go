@@ -24,8 +24,8 @@ const (
 	// linger is how long a client gets to take its last replies and hang up.
 	// Closing first, with its pings unread, could reset them.
 	linger = 250 * time.Millisecond
-	// unixBuffer lets a Unix socket take a round at once. Unlike TCP's, its buffer does not grow.
-	unixBuffer = roundSize
+	// unixBuffer lets a Unix socket take several rounds. Unlike TCP's, its buffer does not grow.
+	unixBuffer = 4 * roundSize
 )
 
 // A session is a connection that speaks the native protocol.

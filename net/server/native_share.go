@@ -30,6 +30,7 @@ func (c *call) wantsFile() bool {
 // share answers with the block's file. If it returns false and no error, the block has to be
 // copied. The server keeps nothing for the reader afterwards: a file's bytes never change.
 func (c *call) share() (shared bool, err error) {
+	c.expectWork(c.handle.block.Size())
 	ctx := c.ctx
 	_, inMemory := c.handle.resident()
 	if inMemory {

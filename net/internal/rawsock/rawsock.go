@@ -14,6 +14,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
 	"sync/atomic"
 	"syscall"
 
@@ -26,12 +27,15 @@ type Socket struct {
 	ticks  *atomic.Bool
 	onFile func(*os.File)
 
+	maySpin bool
+	spinner spinner
+
 	// The arguments and results of the calls live here, and their functions are bound
 	// once, so that a call allocates nothing.
 	in                incoming
 	out               outgoing
 	tryRead           func(fd uintptr) (done bool)
-	tryWrite          func(fd uintptr)
+	tryWrite, trySpin func(fd uintptr)
 	room              []byte
 	vector            [][]byte
 	received, written int
@@ -50,8 +54,8 @@ func New(conn net.Conn, ticks *atomic.Bool) *Socket {
 	if err != nil {
 		return nil
 	}
-	s := &Socket{raw: raw, ticks: ticks}
-	s.tryRead, s.tryWrite = s.read, s.write
+	s := &Socket{raw: raw, ticks: ticks, maySpin: canPoll && runtime.GOMAXPROCS(0) > 1}
+	s.tryRead, s.tryWrite, s.trySpin = s.read, s.write, s.spin
 	return s
 }
 

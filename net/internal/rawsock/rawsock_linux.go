@@ -56,3 +56,13 @@ func call(trap, fd uintptr, what unsafe.Pointer, last uintptr, hidden bool) (int
 	n, _, errno := unix.Syscall(trap, fd, uintptr(what), last)
 	return int(n), errno
 }
+
+const canPoll = true
+
+// readable reports whether a read would return at once. Unlike a read, asking takes no lock
+// that the arriving bytes need.
+func readable(fd uintptr) bool {
+	ask, now := unix.PollFd{Fd: int32(fd), Events: unix.POLLIN}, unix.Timespec{}
+	ready, _, errno := unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&ask)), 1, uintptr(unsafe.Pointer(&now)), 0, 0, 0)
+	return errno == 0 && ready > 0
+}

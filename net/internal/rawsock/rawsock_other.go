@@ -22,3 +22,7 @@ func (outgoing) transmit(fd uintptr, vector [][]byte, _ bool) int {
 	n, _ := unix.Writev(int(fd), vector)
 	return max(n, 0)
 }
+
+const canPoll = false
+
+func readable(uintptr) bool { return false }
