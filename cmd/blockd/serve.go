@@ -19,7 +19,7 @@ type serveCmd struct {
 	Compress     blockd.Compression   `default:"none" placeholder:"none|s2|zstd" help:"Codec for blocks on disk (default: ${default})."`
 	SyncEvery    config.Duration      `default:"1s" help:"How often to save new blocks; 0 for only under pressure and at exit."`
 	Verify       config.VerifyAlways  `placeholder:"first|always" help:"Verify checksums at a chunk's first read from disk (the default), or always."`
-	Listen       string               `default:"${address}" placeholder:"HOST:PORT" help:"Address to listen on (default: ${default}). Port 0 picks a free one."`
+	Listen       string               `default:"${address}" placeholder:"HOST:PORT" help:"Address to listen on (default: ${default}). Port 0 picks a free one, and none leaves only --socket."`
 	Socket       config.Path          `placeholder:"PATH" help:"Also listen on this Unix socket, where large blocks are read in place."`
 	SocketMode   config.Mode          `default:"600" placeholder:"OCTAL" help:"Permissions of that socket (default: ${default}, its owner only)."`
 	keyFlags

@@ -48,8 +48,8 @@ type Options struct {
 	// TLS configures an https address: the authorities to trust, and a client
 	// certificate. Nil trusts the system's.
 	TLS *tls.Config
-	// MaxView is the size of the largest block that View loads into memory.
-	// Zero means 64 MiB.
+	// MaxView is the size of the largest block that View loads into memory, and of
+	// the largest Slice that a block copies. Zero means 64 MiB.
 	MaxView int64
 	// Retries is how often a call is tried again without having made progress.
 	// Zero means 3, and a negative number none.

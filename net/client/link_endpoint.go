@@ -199,7 +199,7 @@ func (e *endpoint) upgrade(dialed net.Conn) (*link, error) {
 	if e.url.Scheme == "https" {
 		config := cmp.Or(e.client.options.TLS, new(tls.Config)).Clone()
 		config.ServerName, config.NextProtos = cmp.Or(config.ServerName, e.url.Hostname()), nil
-		conn = tls.Client(socket, config)
+		conn = tls.Client(readAhead{socket, bufio.NewReaderSize(socket, tlsBuffer)}, config)
 	}
 	target := *e.url
 	if e.local() {
@@ -248,6 +248,16 @@ func (e *endpoint) roundTrip(ctx context.Context, m *frame.Message) (reply, erro
 	}
 	return x.finish(ctx, nil)
 }
+
+// tlsBuffer saves TLS a system call for each record that it reads.
+const tlsBuffer = 128 << 10
+
+type readAhead struct {
+	net.Conn
+	in *bufio.Reader
+}
+
+func (c readAhead) Read(p []byte) (int, error) { return c.in.Read(p) }
 
 type byteByByte struct{ io.Reader }
 

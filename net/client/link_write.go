@@ -2,8 +2,10 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"runtime"
 
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/net/internal/frame"
 )
 
@@ -74,6 +76,10 @@ func (l *link) keepWriting() {
 func (l *link) writePatiently(frames []byte) error {
 	if len(frames) == 0 {
 		return l.socket.catchUp()
+	}
+	if _, secure := l.conn.(*tls.Conn); secure && len(frames) > frame.ChunkSize { // or each record would be a packet
+		sockopt.Cork(l.socket.Conn)
+		defer sockopt.Uncork(l.socket.Conn)
 	}
 	_, err := l.conn.Write(frames)
 	return err

@@ -7,7 +7,7 @@ import (
 	"github.com/blockd/blockd/internal/backend"
 )
 
-var _ backend.Slicer = (*source)(nil)
+var _, _ backend.Slicer = (*source)(nil), (*mappedSource)(nil)
 
 // Slice copies to the heap, so the collector frees a slice that is no longer used.
 func (s *source) Slice(off, n int64) ([]byte, error) {
@@ -20,4 +20,10 @@ func (s *source) Slice(off, n int64) ([]byte, error) {
 		return nil, err
 	}
 	return b, nil
+}
+
+// Slice makes no copy, so nothing guards its bytes against a file that is cut short later.
+func (s *mappedSource) Slice(off, n int64) (slice []byte, err error) {
+	err = s.use(off, n, func(b []byte) { slice = b })
+	return slice, err
 }

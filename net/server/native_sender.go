@@ -10,6 +10,7 @@ import (
 
 	"github.com/blockd/blockd/internal/lend"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/internal/buffer"
 	"github.com/blockd/blockd/net/internal/frame"
@@ -309,11 +310,23 @@ func (o *sender) writeCopies() (err error) {
 	stage := buffer.Get(32 << 10)
 	defer stage.Free()
 	o.buffers = o.vector
+	if o.vectorSize() > len(stage.Bytes) { // or each TLS record would be a packet, and wake the peer
+		socket := o.session.conn.socket().Conn
+		sockopt.Cork(socket)
+		defer sockopt.Uncork(socket)
+	}
 	for len(o.buffers) > 0 && err == nil {
 		n, _ := o.buffers.Read(stage.Bytes) // it fails only by coming to its end
 		_, err = o.session.conn.Write(stage.Bytes[:n])
 	}
 	return err
+}
+
+func (o *sender) vectorSize() (n int) {
+	for _, p := range o.vector {
+		n += len(p)
+	}
+	return n
 }
 
 // sendfile sends c's head and run. If the kernel cannot, the rest of the run is written.

@@ -47,22 +47,11 @@ func Run(ctx context.Context, c Config) error {
 
 	// The ports come first, so that a daemon that cannot start creates nothing, and so
 	// that callers during a restart wait in the backlog and do not use up their retries.
-	l, exposed, err := c.Access.listen("--listen", c.Listen, g.rules != nil, "--users", log)
+	l, closeListeners, err := c.listen(g)
 	if err != nil {
 		return err
 	}
-	defer l.Close()
-	if exposed && g.rules != nil && g.tls == nil {
-		log.Warn("listening beyond loopback without TLS: tokens and blocks can be read on the network")
-	}
-	if c.Socket.Path != "" {
-		socket, err := c.Socket.listen(g.rules != nil, log)
-		if err != nil {
-			return err
-		}
-		defer socket.Close()
-		c.Server.Socket = socket.Listener
-	}
+	defer closeListeners()
 	if err := c.Spark.listen(c.Access, g, log); err != nil {
 		return err
 	}
@@ -93,8 +82,11 @@ func Run(ctx context.Context, c Config) error {
 
 func (c *Config) announce(l net.Listener, store *blockd.Store) {
 	stats, scheme := store.Stats(), "http://"
-	if c.Server.TLS != nil {
+	switch {
+	case c.Server.TLS != nil:
 		scheme = "https://"
+	case l.Addr().Network() == "unix":
+		scheme = "unix://"
 	}
 	facts := []slog.Attr{
 		slog.String("url", scheme+l.Addr().String()), slog.String("dir", c.Dir),

@@ -12,6 +12,46 @@ import (
 	"github.com/blockd/blockd/internal/unixsock"
 )
 
+// noPort, as the address to listen on, leaves only the socket.
+const noPort = "none"
+
+// listen takes the port and the socket. It returns the port's listener, and leaves the
+// socket's in c.Server, unless that is the only one.
+func (c *Config) listen(g guard) (_ net.Listener, closeAll func(), _ error) {
+	log, authenticated := c.Store.Logger, g.rules != nil
+	if strings.EqualFold(strings.TrimSpace(c.Listen), noPort) {
+		if c.Socket.Path == "" || len(c.Cluster.Etcd) > 0 {
+			return nil, nil, errors.New("--listen none needs --socket, and is not for a node of a cluster")
+		}
+		socket, err := c.Socket.listen(authenticated, log)
+		if err != nil {
+			return nil, nil, err
+		}
+		c.Server.TLS = nil
+		return socket.Listener, socket.Close, nil
+	}
+	l, exposed, err := c.Access.listen("--listen", c.Listen, authenticated, "--users", log)
+	if err != nil {
+		return nil, nil, err
+	}
+	if exposed && authenticated && g.tls == nil {
+		log.Warn("listening beyond loopback without TLS: tokens and blocks can be read on the network")
+	}
+	if c.Socket.Path == "" {
+		return l, func() { l.Close() }, nil
+	}
+	socket, err := c.Socket.listen(authenticated, log)
+	if err != nil {
+		l.Close()
+		return nil, nil, err
+	}
+	c.Server.Socket = socket.Listener
+	return l, func() {
+		l.Close()
+		socket.Close()
+	}, nil
+}
+
 // listen takes a port, unless that would open it to strangers unasked. It looks at
 // the address first, so that no such port is open even for a moment.
 func (a Access) listen(flag, address string, authenticated bool, remedy string, log *slog.Logger) (_ net.Listener, exposed bool, _ error) {

@@ -82,3 +82,13 @@ func After(script string, cmd *exec.Cmd) *exec.Cmd {
 	cmd.Path = "/bin/sh"
 	return cmd
 }
+
+// SocketPath returns a path for a Unix socket. One in t.TempDir could be too long.
+func SocketPath(t testing.TB) string {
+	dir, err := os.MkdirTemp("", "blockd") //nolint:usetesting // see above
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { os.RemoveAll(dir) })
+	return filepath.Join(dir, "socket")
+}

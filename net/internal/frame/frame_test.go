@@ -56,6 +56,8 @@ var (
 		{Message: frame.Message{Type: frame.Info, Tag: 1, Length: 2, Info: info}},
 		{Message: frame.Message{Type: frame.Want, Tag: 1, Length: 4096}},
 		{Message: frame.Message{Type: frame.Done, Tag: 1, Flags: frame.More, Body: page}},
+		{Message: frame.Message{Type: frame.Hello, Duration: 30 * time.Second, Once: frame.Once{Epoch: 7}, Body: []byte{}, Features: frame.KnowsAlone | frame.PassesFiles}},
+		{Message: frame.Message{Type: frame.Info, Tag: 1, Flags: frame.Attached, Info: info, Offset: 4096, File: frame.FileID{Device: 5, Inode: 6}}},
 	}
 )
 

@@ -1,0 +1,78 @@
+//go:build system
+
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/blockapi"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/conformance"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/gotool"
+)
+
+const firstRelease = "2fba37d"
+
+// checkOut returns a directory with the tree of a commit.
+func checkOut(t *testing.T, commit string) string {
+	root, err := gotool.Root()
+	must(t, err)
+	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "tree.tar")
+	for _, args := range [][]string{{"git", "-C", root, "archive", "-o", archive, commit}, {"tar", "-C", dir, "-xf", archive}} {
+		if out, err := exec.Command(args[0], args[1:]...).CombinedOutput(); err != nil {
+			t.Fatalf("this test needs a clone with the commit %s: %v: %s", commit, err, out)
+		}
+	}
+	return dir
+}
+
+func TestTheFirstReleaseWorksWithThisOneBothWaysRound(t *testing.T) {
+	tree := checkOut(t, firstRelease)
+	first := filepath.Join(tree, "blockd")
+	_, err := gotool.Run(nil, "build", "-C", tree, "-buildvcs=false", "-o", first, "./cmd/blockd")
+	must(t, err)
+	asFirst := func(cmd *exec.Cmd) *exec.Cmd {
+		cmd.Path = first
+		return cmd
+	}
+
+	t.Run("its daemon", func(t *testing.T) {
+		conformance.Run(t, func(t *testing.T, o blockd.Options) blockapi.Store {
+			serve := daemontest.Serve(t, t.TempDir(), "--memory", fmt.Sprint(o.Memory), "--disk", fmt.Sprint(o.Disk))
+			return daemontest.Start(t, asFirst(serve)).Client()
+		})
+	})
+
+	t.Run("its client", func(t *testing.T) {
+		source, err := os.ReadFile("testdata/first_client_test.go")
+		must(t, err)
+		writeFile(t, filepath.Join(tree, "internal", "mixed", "mixed_test.go"), string(source))
+		cmd := exec.CommandContext(t.Context(), "go", "test", "-C", tree, "-count=1", "-v", "./internal/mixed")
+		cmd.Env = append(daemontest.Command(t).Env, "LATER_DAEMON="+daemontest.Command(t).Path)
+		if r := daemontest.Run(t, cmd); r.Code != 0 || !strings.Contains(r.Stdout, "--- PASS: TestAgainstALaterDaemon/") {
+			t.Error(r.Stdout, r.Stderr)
+		}
+	})
+
+	t.Run("commands", func(t *testing.T) {
+		data := string(blocktest.Data(1, 3<<20))
+		for _, serve := range []*exec.Cmd{daemontest.Serve(t, t.TempDir()), asFirst(daemontest.Serve(t, t.TempDir()))} {
+			url := daemontest.Start(t, serve).URL
+			as(t, "--server", url).ok(data, "put", "a", "--durable")
+			for want, args := range map[string][]string{data: {"get", "a"}, "a\n": {"ls"}, "locks": {"status"}} {
+				r := daemontest.Run(t, asFirst(daemontest.Command(t, append(args, "--server", url)...)))
+				if r.Code != 0 || !strings.Contains(r.Stdout, want) {
+					t.Errorf("%q: exit %d: %s", args, r.Code, r.Stderr)
+				}
+			}
+			as(t, "--server", url).ok("", "status")
+		}
+	})
+}
