@@ -11,25 +11,25 @@ import (
 // its own.
 type member struct {
 	consumer *blockd.Consumer
-	own      *blockd.Task // nil if the task is the caller's
+	task     *blockd.Task
+	ownsTask bool
 }
 
 func join(store *blockd.Store, task *blockd.Task, name string, spill func(context.Context, int64) error) member {
-	var m member
-	if task == nil {
-		m.own = store.NewTask(name)
-		task = m.own
+	m := member{task: task, ownsTask: task == nil}
+	if m.ownsTask {
+		m.task = store.NewTask(name)
 	}
-	m.consumer = task.NewConsumer(name, spill)
+	m.consumer = m.task.NewConsumer(name, spill)
 	return m
 }
 
 func (m member) leave() error {
 	m.consumer.Close()
-	if m.own == nil {
+	if !m.ownsTask {
 		return nil
 	}
-	return m.own.Close()
+	return m.task.Close()
 }
 
 // recordLimit returns the most bytes that a key and its value may have. A merge

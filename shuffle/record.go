@@ -18,7 +18,8 @@ type Record struct {
 //
 // Either side may be the result of earlier calls, so the function must be
 // associative. It need not be commutative. It is called from several goroutines
-// at once.
+// at once. If it panics, the records are lost, and the panic comes out of a later
+// call that adds or reads them, or else as the error of Close.
 type CombineFunc func(key, sum, value []byte) []byte
 
 // In memory and on disk, a record is the lengths of its key and its value, as

@@ -73,7 +73,7 @@ func (r *reader) sorted(ctx context.Context, options ReadOptions, yield func(Rec
 	}
 	var addErr error
 	err = r.each(ctx, func(rec Record) bool {
-		addErr = sorter.Add(ctx, rec.Key, rec.Value)
+		addErr = sorter.add(ctx, rec.Key, rec.Value)
 		return addErr == nil
 	})
 	if err = cmp.Or(err, addErr); err != nil {

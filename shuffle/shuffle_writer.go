@@ -7,9 +7,12 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"log/slog"
+	"runtime"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/forgotten"
 )
 
 // WriteOptions configure a [Writer]. The zero value works.
@@ -29,8 +32,9 @@ type Writer struct {
 	mapID   int
 	// The sorter's keys begin with the partition. Only for a combiner does the
 	// record's key follow; otherwise the whole record is the sorter's value.
-	sorter *Sorter
+	sorter *sorter
 	byKey  bool
+	watch  forgotten.Watch
 }
 
 const partitionSize = 4
@@ -45,10 +49,13 @@ func (s *Shuffle) NewWriter(mapID int, options WriteOptions) (*Writer, error) {
 	if options.Combine != nil {
 		sorting.Combine = func(key, sum, value []byte) []byte { return options.Combine(key[partitionSize:], sum, value) }
 	}
-	return &Writer{
+	w := &Writer{
 		shuffle: s, name: name, mapID: mapID,
 		sorter: newSorter(s.store, sorting, name), byKey: options.Combine != nil,
-	}, nil
+	}
+	const message = "a shuffle's Writer was neither committed nor closed, and is discarded"
+	w.watch.Start(backend.Of(s.store).Forgotten, message, slog.String("name", name), w.sorter)
+	return w, nil
 }
 
 // Add copies a record into its key's partition, on the terms of [Sorter.Add].
@@ -72,6 +79,7 @@ func (w *Writer) Add(ctx context.Context, key, value []byte) error {
 	} else {
 		appendRecord(body, key, value)
 	}
+	runtime.KeepAlive(w)
 	return nil
 }
 
@@ -89,7 +97,10 @@ func (w *Writer) Commit(ctx context.Context) error {
 
 // Close discards the records unless they were committed. Calling it again does
 // nothing, so it can be deferred.
-func (w *Writer) Close() error { return w.sorter.Close() }
+func (w *Writer) Close() error {
+	w.watch.Stop()
+	return w.sorter.Close()
+}
 
 func (w *Writer) commit(ctx context.Context) error {
 	s := w.shuffle

@@ -1,16 +1,15 @@
 package shuffle
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"errors"
 	"fmt"
-	"sync"
+	"iter"
+	"log/slog"
+	"runtime"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
-	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/forgotten"
 )
 
 // SortOptions configure a [Sorter]. The zero value works.
@@ -25,56 +24,22 @@ type SortOptions struct {
 // A Sorter sorts any number of records by the bytes of their keys, within the
 // memory that its store grants. Records with equal keys keep their order.
 //
+// It spills for other tasks when they need their share, and makes do with what they leave
+// free. It waits for them only if that is too little for a few small buffers.
+//
 // Its methods are not safe for concurrent use, but other goroutines may use its
 // task meanwhile, and so make it spill.
 type Sorter struct {
-	store   *blockd.Store
-	memory  member
-	combine CombineFunc
-	prefix  string // of the ids of its runs
-
-	// life governs the goroutines that outlast a call.
-	life    context.Context
-	end     context.CancelFunc
-	watcher sync.WaitGroup
-
-	// These belong to the caller's goroutine, so that Add takes no lock. A
-	// spill leaves the open batch alone.
-	open    batch
-	slots   int   // how many more records the open batch may take
-	unit    int   // the size of every workspace's buffers and unsorted batch
-	largest int   // the longest record so far
-	refusal error // why Add and Sorted are no longer allowed
-	closed  bool
-
-	// mu is never held while asking for memory, which may call spill. From the
-	// oldest to the newest, records are in runs, jobs, batches and open.
-	mu      lockorder.Mutex
-	runs    []run
-	jobs    []*job
-	batches []batch
-	idle    []*workspace // together with those of jobs, at least one while there are batches
-	stream  *stream      // the final merge, while it runs
-	grant   int64        // an estimate of the memory that the sorter can have
-	growing bool         // the request that makes it spill is its own
-	sealed  int          // how many batches have been sealed
-	named   int          // how many runs have been given an id
-	failure error        // why records were lost, if any were
+	inner *sorter // which the store can reach, and so is never collected
+	watch forgotten.Watch
 }
-
-var errSorted = fmt.Errorf("%w: its records have been read", blockd.ErrClosed)
 
 // NewSorter returns an empty sorter, which holds no memory until the first Add.
-// It must be closed.
+// It must be closed. One that is collected before that is logged, and discarded.
 func NewSorter(store *blockd.Store, options SortOptions) *Sorter {
-	return newSorter(store, options, "sorter")
-}
-
-func newSorter(store *blockd.Store, options SortOptions, name string) *Sorter {
-	s := &Sorter{store: store, combine: options.Combine, unit: minUnit, prefix: backend.Scratch + "sort/" + rand.Text() + "/"}
-	s.mu.SetRank(lockorder.Sorter)
-	s.life, s.end = context.WithCancel(context.Background())
-	s.memory = join(store, options.Task, name, s.spill)
+	const message = "a Sorter was never closed, and is discarded"
+	s := &Sorter{inner: newSorter(store, options, "sorter")}
+	s.watch.Start(backend.Of(store).Forgotten, message, slog.Bool("combines", options.Combine != nil), s.inner)
 	return s
 }
 
@@ -85,190 +50,29 @@ func newSorter(store *blockd.Store, options SortOptions, name string) *Sorter {
 // has all earlier records. If a spill fails, the records are lost, and Add or
 // at the latest Sorted says so.
 func (s *Sorter) Add(ctx context.Context, key, value []byte) error {
-	body, err := s.reserve(ctx, len(key), len(value))
-	if err != nil {
-		return fmt.Errorf("add to sorter: %w", err)
-	}
-	copy(body[copy(body, key):], value)
-	return nil
+	err := s.inner.add(ctx, key, value)
+	runtime.KeepAlive(s)
+	return err
 }
 
-// reserve adds a record, and returns the place for its key and value.
-func (s *Sorter) reserve(ctx context.Context, keyLen, valueLen int) ([]byte, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
-	size := recordSize(keyLen, valueLen)
-	if s.slots == 0 || size > cap(s.open.data)-len(s.open.data) {
-		if err := s.nextBatch(ctx, keyLen, valueLen); err != nil {
-			return nil, err
+// Sorted yields the records in the order of their keys. An error is the last
+// thing yielded. When the loop ends, for whatever reason, the records are gone
+// and their memory and disk space are free; Add and Sorted then fail.
+//
+// The body of the loop may ask for memory, and the sorter then spills what it
+// has not yet yielded.
+func (s *Sorter) Sorted(ctx context.Context) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		defer runtime.KeepAlive(s)
+		if err := s.inner.each(ctx, func(rec Record) bool { return yield(rec, nil) }); err != nil {
+			yield(Record{}, fmt.Errorf("sort: %w", err))
 		}
 	}
-	s.slots--
-	s.largest = max(s.largest, size)
-	start := len(s.open.data)
-	body := len(appendLengths(s.open.data, keyLen, valueLen))
-	s.open.data = s.open.data[:start+size]
-	return s.open.data[body:], nil
-}
-
-// nextBatch opens a batch with room for a record.
-func (s *Sorter) nextBatch(ctx context.Context, keyLen, valueLen int) error {
-	if s.refusal != nil {
-		return s.refusal
-	}
-	if size := keyLen + valueLen; size > minUnit {
-		if limit := recordLimit(s.store); size > limit {
-			return tooLarge("a record", size, limit)
-		}
-	}
-	size := recordSize(keyLen, valueLen)
-	buf, err := s.acquire(ctx, func() (*blockd.Buffer, error) { return s.grow(ctx, size) })
-	if err != nil {
-		return err
-	}
-	mem := buf.Bytes()
-	s.open, s.slots = batch{buf: buf, data: mem[:0:len(mem)]}, s.unit/scratchPerRecord
-	if size > s.unit {
-		s.slots = 1 // so it is in order, and needs no workspace of its size
-	}
-	return nil
-}
-
-// allocBeside returns memory for the sorter's caller: some units, whose size it
-// also returns, and extra bytes.
-func (s *Sorter) allocBeside(ctx context.Context, units, extra int) (*blockd.Buffer, int, error) {
-	buf, err := s.acquire(ctx, func() (*blockd.Buffer, error) { return s.alloc(ctx, units*s.unit+extra) })
-	return buf, s.unit, err
-}
-
-// acquire seals the open batch and calls ask with s.mu held. If memory is short
-// even so, the share may have fallen below what units of this size need, so it
-// gives back everything and asks once more with the smallest.
-func (s *Sorter) acquire(ctx context.Context, ask func() (*blockd.Buffer, error)) (*blockd.Buffer, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.seal()
-	s.growing = true
-	defer func() { s.growing = false }()
-	buf, err := ask()
-	if !errors.Is(err, blockd.ErrNoMemory) {
-		return buf, err
-	}
-	if err := s.spillAll(ctx); err != nil {
-		return nil, err
-	}
-	s.grant, s.unit = 0, minUnit
-	return ask()
 }
 
 // Close frees the sorter's memory and deletes its runs. Calling it again does
 // nothing.
 func (s *Sorter) Close() error {
-	if s.closed {
-		return nil
-	}
-	s.closed, s.refusal = true, blockd.ErrClosed
-	discardErr := s.discard()
-	leaveErr := s.memory.leave()
-	if err := errors.Join(discardErr, leaveErr); err != nil {
-		return fmt.Errorf("close sorter: %w", err)
-	}
-	return nil
-}
-
-// discard drops all records, wherever they are.
-func (s *Sorter) discard() error {
-	s.end()
-	s.watcher.Wait()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.seal()
-	s.endStream()
-	for len(s.jobs) > 0 {
-		<-s.jobs[0].done
-		s.retire()
-	}
-	freeBatches(s.batches)
-	s.freeWorkspaces()
-	s.runs, s.batches = nil, nil
-	if s.named == 0 {
-		return nil
-	}
-	return sweep(context.Background(), s.store, s.prefix)
-}
-
-// The methods below need s.mu.
-
-// seal hands the open batch over to whoever spills.
-func (s *Sorter) seal() {
-	if s.open.buf == nil {
-		return
-	}
-	s.batches = append(s.batches, s.open)
-	s.open, s.slots = batch{}, 0
-	s.sealed++
-	if s.sealed == 1 && s.life.Err() == nil {
-		s.watcher.Go(s.watch)
-	}
-}
-
-// grow returns memory for a batch of at least size bytes, after seeing to the
-// workspaces that will spill it.
-func (s *Sorter) grow(ctx context.Context, size int) (*blockd.Buffer, error) {
-	s.grant = max(s.grant, s.memory.consumer.Held())
-	unit := unitFor(s.grant)
-	if unit == s.unit/2 { // or the unit would go back and forth while the grant is near a step
-		unit = s.unit
-	}
-	if unit != s.unit || s.workspaces() < s.lanes() {
-		if err := s.addWorkspace(ctx, unit); err != nil {
-			return nil, cmp.Or(s.failure, err)
-		}
-	}
-	return s.alloc(ctx, max(size, s.unit))
-}
-
-// alloc asks for memory, which may make the sorter spill.
-func (s *Sorter) alloc(ctx context.Context, n int) (buf *blockd.Buffer, err error) {
-	s.unlocked(func() { buf, err = s.memory.consumer.Alloc(ctx, n) })
-	if s.failure == nil {
-		return buf, err
-	}
-	if err == nil {
-		buf.Free()
-	}
-	return nil, s.failure
-}
-
-// addWorkspace adds a workspace, and retires all that have another unit.
-func (s *Sorter) addWorkspace(ctx context.Context, unit int) (err error) {
-	var w *workspace
-	s.unlocked(func() { w, err = newWorkspace(ctx, s.memory.consumer, unit) })
-	if err != nil {
-		return err
-	}
-	if unit != s.unit {
-		if err := s.sortAll(ctx); err != nil {
-			w.free()
-			return err
-		}
-		s.freeWorkspaces()
-		s.unit = unit
-	}
-	s.idle = append(s.idle, w)
-	return nil
-}
-
-func (s *Sorter) freeWorkspaces() {
-	for _, w := range s.idle {
-		w.free()
-	}
-	s.idle = nil
-}
-
-func (s *Sorter) unlocked(f func()) {
-	s.mu.Unlock()
-	defer s.mu.Lock()
-	f()
+	s.watch.Stop()
+	return s.inner.Close()
 }

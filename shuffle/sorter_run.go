@@ -2,14 +2,13 @@ package shuffle
 
 import (
 	"bytes"
-	"context"
-	"errors"
+	"cmp"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 )
 
-// A run is frames whose records are in order, in one hidden block or several.
+// A run is frames whose records are in order, in one temporary file or several.
 type run struct {
 	pieces []piece
 	size   int64     // of all its pieces
@@ -22,10 +21,18 @@ type run struct {
 	recordAt int
 }
 
-// A piece is one block of a run.
+// A piece is one file of a run.
 type piece struct {
-	id   string
-	size int64
+	file *blockd.Temp
+	size int64 // without its padding
+}
+
+func closeRuns(runs []run) {
+	for _, r := range runs {
+		for _, p := range r.pieces {
+			p.file.Close()
+		}
+	}
 }
 
 // A keyRange is a copy of the least and the greatest of some keys.
@@ -79,25 +86,34 @@ func joinRuns(front, back run) run {
 	}
 }
 
-// writeRun drains m into a new block, staging it in two buffers of one size.
-func writeRun(ctx context.Context, store *blockd.Store, id string, m *merger, staged, packed []byte) (run, error) {
-	block, err := store.Create(backend.Inside(ctx), id, blockd.WithLevel(blockd.DiskOnly))
+// padding ends a run on a whole chunk, so that none of it stays on the heap.
+var padding [backend.TempChunk]byte
+
+// writeRun drains m into a new file, staging it in two buffers of one size. It takes no lock.
+func (s *sorter) writeRun(m *merger, staged, packed []byte) (written run, err error) {
+	file, err := s.memory.task.CreateTemp(backend.Spilling(s.life))
 	if err != nil {
 		return run{}, err
 	}
-	defer block.Close()
-	w := newFrameWriter(block, staged, packed)
+	defer func() {
+		if written.pieces == nil {
+			file.Close()
+		}
+	}()
+	w := newFrameWriter(file, staged, packed)
 	for !m.head().done() {
-		ended := ctx.Err()
-		moveErr := moveFrame(w, m)
-		if err := errors.Join(ended, moveErr); err != nil {
+		if err := cmp.Or(moveFrame(w, m), s.life.Err()); err != nil {
 			return run{}, err
 		}
+	}
+	size := w.size()
+	if err := w.putBytes(padding[:-size&(backend.TempChunk-1)]); err != nil {
+		return run{}, err
 	}
 	if err := w.flush(); err != nil {
 		return run{}, err
 	}
-	return run{pieces: []piece{{id, w.size()}}, size: w.size(), widest: w.widest, shared: m.shared}, block.Commit()
+	return run{pieces: []piece{{file, size}}, size: size, widest: w.widest, shared: m.shared}, nil
 }
 
 // moveFrame writes the next frame of m's records, or one record that is too large for a frame.

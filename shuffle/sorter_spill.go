@@ -6,22 +6,15 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/panics"
 )
 
-const (
-	// unitsPerLane is the least memory that is worth a goroutine of its own:
-	// more lanes make shorter runs.
-	unitsPerLane = 16
-	// idleAfter is how long a sorter that is not being filled can keep another
-	// task waiting, give or take a spill.
-	idleAfter = 50 * time.Millisecond
-)
+// unitsPerLane is the least memory that is worth a goroutine of its own:
+// more lanes make shorter runs.
+const unitsPerLane = 16
 
 // A job turns some batches into a run, in the background. Their memory is freed
 // only when more is needed. So a sorter that is full frees its oldest job's,
@@ -36,8 +29,13 @@ type job struct {
 	err  error
 }
 
+func (j *job) finish(err error) {
+	j.err = err
+	close(j.done)
+}
+
 // spill is the sorter's callback. It may come from any goroutine.
-func (s *Sorter) spill(ctx context.Context, need int64) error {
+func (s *sorter) spill(ctx context.Context, need int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.batches)+len(s.jobs) == 0 {
@@ -52,60 +50,17 @@ func (s *Sorter) spill(ctx context.Context, need int64) error {
 	return s.free(ctx, need)
 }
 
-// watch spills for an idle sorter that holds more than its share. A task learns
-// that its share has fallen only by asking for memory, so without this a
-// goroutine that fills one sorter and then another would wait for itself.
-func (s *Sorter) watch() {
-	tick := time.NewTicker(idleAfter)
-	defer tick.Stop()
-	for seen := 0; ; {
-		select {
-		case <-s.life.Done():
-			return
-		case <-tick.C:
-		}
-		for s.isIdle(&seen) {
-			probe, err := s.memory.consumer.TryAlloc(s.life, 1)
-			if err == nil {
-				probe.Free()
-				break
-			}
-			if !errors.Is(err, blockd.ErrNoMemory) {
-				return
-			}
-			if err := s.spill(s.life, 1); err != nil {
-				return // the next call of Add or Sorted reports it
-			}
-		}
-	}
-}
-
-// isIdle reports whether the sorter has something to spill, and has sealed no
-// batch since the last call. It keeps its count of sealed batches in seen.
-func (s *Sorter) isIdle(seen *int) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	was := *seen
-	*seen = s.sealed
-	return was == s.sealed && len(s.batches)+len(s.jobs) > 0
-}
-
 // The methods below need s.mu.
 
-func (s *Sorter) workspaces() int { return len(s.idle) + len(s.jobs) }
+func (s *sorter) workspaces() int { return len(s.idle) + len(s.jobs) }
 
 // lanes returns how many jobs should be able to run at once.
-func (s *Sorter) lanes() int {
+func (s *sorter) lanes() int {
 	return max(1, min(int(s.grant/int64(unitsPerLane*unitFor(s.grant))), runtime.GOMAXPROCS(0)))
 }
 
-func (s *Sorter) nextRunID() string {
-	s.named++
-	return s.prefix + strconv.Itoa(s.named)
-}
-
 // free spills until need bytes are freed or no batch is left.
-func (s *Sorter) free(ctx context.Context, need int64) error {
+func (s *sorter) free(ctx context.Context, need int64) error {
 	for need > 0 && s.failure == nil && len(s.batches)+len(s.jobs) > 0 {
 		s.launch()
 		need -= s.jobs[0].memory
@@ -117,7 +72,7 @@ func (s *Sorter) free(ctx context.Context, need int64) error {
 }
 
 // spillAll leaves the sorter with runs and no memory.
-func (s *Sorter) spillAll(ctx context.Context) error {
+func (s *sorter) spillAll(ctx context.Context) error {
 	if err := s.free(ctx, s.memory.consumer.Held()); err != nil {
 		return err
 	}
@@ -126,7 +81,7 @@ func (s *Sorter) spillAll(ctx context.Context) error {
 }
 
 // launch gives each idle workspace an equal part of the records in memory.
-func (s *Sorter) launch() {
+func (s *sorter) launch() {
 	total := batchMemory(s.batches)
 	for _, j := range s.jobs {
 		total += j.memory
@@ -140,32 +95,32 @@ func (s *Sorter) launch() {
 		}
 		j.batches, s.batches, s.idle = s.batches[:n:n], s.batches[n:], s.idle[1:]
 		s.jobs = append(s.jobs, j)
-		go s.work(j, s.nextRunID())
+		s.started++
+		go panics.Run(func() error { return s.work(j) }, j.finish)
 	}
 }
 
 // work is a job's goroutine. It takes no lock.
-func (s *Sorter) work(j *job, id string) {
-	defer close(j.done)
+func (s *sorter) work(j *job) (err error) {
 	for i := range j.batches {
-		if j.err = s.life.Err(); j.err != nil {
-			return
+		if err := s.life.Err(); err != nil {
+			return err
 		}
 		j.workspace.sort(&j.batches[i])
 	}
-	m := s.newMerger(appendCursors(nil, j.batches))
-	j.run, j.err = writeRun(s.life, s.store, id, m, j.workspace.scratch.Bytes(), j.workspace.spare.Bytes())
+	j.run, err = s.writeRun(s.newMerger(appendCursors(nil, j.batches)), j.workspace.scratch.Bytes(), j.workspace.spare.Bytes())
 	j.run.keys = rangeOf(j.batches)
+	return err
 }
 
-func (s *Sorter) newMerger(cursors []cursor) *merger {
+func (s *sorter) newMerger(cursors []cursor) *merger {
 	if s.combine == nil {
 		return newMerger(cursors, nil, 0)
 	}
 	return newMerger(cursors, s.combine, recordLimit(s.store))
 }
 
-func (s *Sorter) awaitOldest(ctx context.Context) error {
+func (s *sorter) awaitOldest(ctx context.Context) error {
 	select {
 	case <-s.jobs[0].done:
 		s.retire()
@@ -176,7 +131,7 @@ func (s *Sorter) awaitOldest(ctx context.Context) error {
 }
 
 // retire takes the oldest job, which is done, off the list.
-func (s *Sorter) retire() {
+func (s *sorter) retire() {
 	j := s.jobs[0]
 	if s.workspaces() > s.lanes() {
 		j.workspace.free()
@@ -187,13 +142,13 @@ func (s *Sorter) retire() {
 	freeBatches(j.batches)
 	if j.err == nil {
 		s.runs = appendRun(s.runs, j.run)
-	} else if s.failure == nil {
-		s.failure = fmt.Errorf("spill: %w", j.err)
+	} else {
+		s.fail(fmt.Errorf("spill: %w", j.err))
 	}
 }
 
 // sortAll waits for the jobs, and sorts the batches that remain.
-func (s *Sorter) sortAll(ctx context.Context) error {
+func (s *sorter) sortAll(ctx context.Context) error {
 	var workers sync.WaitGroup
 	defer workers.Wait()
 	var next atomic.Int64

@@ -1,13 +1,15 @@
 package shuffle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"slices"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/panics"
 )
 
 const (
@@ -17,27 +19,28 @@ const (
 	leastReadBudget = 16 * maxFrame
 )
 
-// Sorted yields the records in the order of their keys. An error is the last
-// thing yielded. When the loop ends, for whatever reason, the records are gone
-// and their memory and disk space are free; Add and Sorted then fail.
-//
-// The body of the loop may ask for memory, and the sorter then spills what it
-// has not yet yielded.
-func (s *Sorter) Sorted(ctx context.Context) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		if err := s.each(ctx, func(rec Record) bool { return yield(rec, nil) }); err != nil {
-			yield(Record{}, fmt.Errorf("sort: %w", err))
-		}
-	}
-}
-
 // each is Sorted. It returns nil if it was told to stop.
-func (s *Sorter) each(ctx context.Context, yield func(Record) bool) error {
+func (s *sorter) each(ctx context.Context, yield func(Record) bool) error {
 	if s.refusal != nil {
 		return s.refusal
 	}
 	s.refusal = errSorted
-	defer s.discard() //nolint:errcheck // Close tries again and reports
+	defer s.discard()
+	defer context.AfterFunc(ctx, s.end)() // which ends the reads and writes of runs
+	err := s.yieldAll(ctx, yield)
+	if err == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.handOnPanic()
+	if errors.Is(err, context.Canceled) {
+		return cmp.Or(ctx.Err(), err)
+	}
+	return err
+}
+
+func (s *sorter) yieldAll(ctx context.Context, yield func(Record) bool) error {
 	for {
 		st, err := s.nextStream(ctx)
 		if st == nil {
@@ -80,34 +83,48 @@ type stream struct {
 // A part's records lie in its room, unless a combiner has outgrown that.
 type part struct{ room, records []byte }
 
-func (st *stream) produce() {
-	defer close(st.done)
-	defer close(st.full)
+func (st *stream) produce() error {
 	for !st.merger.head().done() {
 		select {
 		case <-st.stop:
-			return
+			return nil
 		case room := <-st.empty:
-			var records []byte
-			records, st.err = st.merger.fill(room[:0], len(room))
-			if st.err != nil {
-				return
+			records, err := st.merger.fill(room[:0], len(room))
+			if err != nil {
+				return err
 			}
 			st.full <- part{room, records}
 		}
 	}
+	return nil
+}
+
+func (st *stream) finish(err error) {
+	st.err = err
+	close(st.full)
+	close(st.done)
 }
 
 // nextStream ends the current stream, all of whose parts have been read, and
 // starts another if any record is left.
-func (s *Sorter) nextStream(ctx context.Context) (*stream, error) {
+func (s *sorter) nextStream(ctx context.Context) (*stream, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.seal()
 	s.endStream()
 	// Half of the grant is left to whatever takes the records.
-	budget := max(int(s.grant/2), leastReadBudget)
-	for partSize := s.unit; ; {
+	st, err := s.planStream(backend.MakingDo(ctx), max(int(s.grant/2), leastReadBudget), s.unit)
+	if errors.Is(err, errRefused) { // Nothing is left but to wait for other tasks.
+		return s.planStream(ctx, leastReadBudget, minUnit)
+	}
+	return st, err
+}
+
+// The methods below need s.mu.
+
+// planStream is nextStream with at most budget bytes for the frames of runs.
+func (s *sorter) planStream(ctx context.Context, budget, partSize int) (*stream, error) {
+	for {
 		if err := s.sortAll(ctx); err != nil {
 			return nil, err
 		}
@@ -140,12 +157,10 @@ func (s *Sorter) nextStream(ctx context.Context) (*stream, error) {
 	}
 }
 
-// The methods below need s.mu.
-
 // errRefused marks the lack of memory that a more modest merge may get round.
 var errRefused = errors.New("no room to merge")
 
-func (s *Sorter) allocToMerge(ctx context.Context, n int) (*blockd.Buffer, error) {
+func (s *sorter) allocToMerge(ctx context.Context, n int) (*blockd.Buffer, error) {
 	buf, err := s.alloc(ctx, n)
 	if errors.Is(err, blockd.ErrNoMemory) {
 		err = fmt.Errorf("%w: %w", errRefused, err)
@@ -155,7 +170,7 @@ func (s *Sorter) allocToMerge(ctx context.Context, n int) (*blockd.Buffer, error
 
 // startStream sets s.stream, unless it fails or asking for memory made the
 // sorter spill, which calls for a new plan.
-func (s *Sorter) startStream(ctx context.Context, partSize int) error {
+func (s *sorter) startStream(ctx context.Context, partSize int) error {
 	parts := streamParts
 	for _, r := range s.runs {
 		s.largest = max(s.largest, r.widest) // a combiner may have raised it
@@ -163,18 +178,17 @@ func (s *Sorter) startStream(ctx context.Context, partSize int) error {
 	if s.largest > partSize {
 		parts, partSize = 1, s.largest
 	}
-	named, frames := s.named, readMemory(s.runs)
+	started, frames := s.started, readMemory(s.runs)
 	buf, err := s.allocToMerge(ctx, frames+parts*partSize)
 	if err != nil {
 		return err
 	}
-	if spilled := s.named != named; spilled {
+	if spilled := s.started != started; spilled {
 		buf.Free()
 		return nil
 	}
-	cursors, readers, err := openRuns(ctx, s.store, s.runs, buf.Bytes())
+	cursors, readers, err := openRuns(s.runs, buf.Bytes())
 	if err != nil {
-		closeRuns(readers)
 		buf.Free()
 		return err
 	}
@@ -186,24 +200,23 @@ func (s *Sorter) startStream(ctx context.Context, partSize int) error {
 	for room := range slices.Chunk(buf.Bytes()[frames:], partSize) {
 		s.stream.empty <- room
 	}
-	go s.stream.produce()
+	go panics.Run(s.stream.produce, s.stream.finish)
 	return nil
 }
 
 // halt stops the stream's merge, and cuts what it has merged off the runs and
 // batches. The parts that it has filled can still be read.
-func (s *Sorter) halt() {
+func (s *sorter) halt() {
 	st := s.stream
 	if st.merger == nil {
 		return
 	}
 	close(st.stop)
 	<-st.done
-	closeRuns(st.readers)
 	cursors := st.merger.cursors
 	st.merger = nil
 	if st.err != nil {
-		s.failure = st.err
+		s.fail(st.err)
 		return
 	}
 	runs, batches := s.runs[:0], s.batches[:0]
@@ -213,6 +226,8 @@ func (s *Sorter) halt() {
 			r.pieces, r.size, r.keys = reader.pieces, r.size-reader.start, nil
 			r.frameAt, r.recordAt = c.frameAt-reader.start, c.at
 			runs = append(runs, r)
+		} else {
+			closeRuns(s.runs[i : i+1])
 		}
 	}
 	for i, b := range s.batches {
@@ -226,7 +241,7 @@ func (s *Sorter) halt() {
 	s.runs, s.batches = runs, batches
 }
 
-func (s *Sorter) endStream() {
+func (s *sorter) endStream() {
 	if s.stream != nil {
 		s.halt()
 		s.stream.buf.Free()
@@ -236,7 +251,7 @@ func (s *Sorter) endStream() {
 
 // reduceRuns spills all batches and merges some of the runs, which are too many to be
 // read at once in budget bytes. It returns how much memory it asked for to read them.
-func (s *Sorter) reduceRuns(ctx context.Context, budget, unit int) (asked int, err error) {
+func (s *sorter) reduceRuns(ctx context.Context, budget, unit int) (asked int, err error) {
 	if err := s.spillAll(ctx); err != nil {
 		return 0, err
 	}
@@ -247,15 +262,15 @@ func (s *Sorter) reduceRuns(ctx context.Context, budget, unit int) (asked int, e
 
 // mergeRuns replaces some runs with one. There are no batches, so a spill finds
 // nothing to do while the lock is dropped.
-func (s *Sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
-	runs, id := s.runs[from:to], s.nextRunID()
+func (s *sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
+	runs := s.runs[from:to]
 	buf, err := s.allocToMerge(ctx, 2*unit+readMemory(runs))
 	if err != nil {
 		return err
 	}
 	defer buf.Free()
 	var merged run
-	s.unlocked(func() { merged, err = s.rewrite(ctx, runs, id, buf.Bytes(), unit) })
+	s.unlocked(func() { merged, err = s.rewrite(runs, buf.Bytes(), unit) })
 	if err != nil {
 		return err
 	}
@@ -264,20 +279,11 @@ func (s *Sorter) mergeRuns(ctx context.Context, from, to, unit int) error {
 }
 
 // rewrite merges runs into a new one and deletes them. It takes no lock.
-func (s *Sorter) rewrite(ctx context.Context, runs []run, id string, mem []byte, unit int) (run, error) {
-	cursors, readers, err := openRuns(ctx, s.store, runs, mem[2*unit:])
-	defer closeRuns(readers)
+func (s *sorter) rewrite(runs []run, mem []byte, unit int) (run, error) {
+	defer closeRuns(runs)
+	cursors, _, err := openRuns(runs, mem[2*unit:])
 	if err != nil {
 		return run{}, err
 	}
-	merged, err := writeRun(ctx, s.store, id, s.newMerger(cursors), mem[:unit], mem[unit:2*unit:2*unit])
-	if err != nil {
-		return run{}, err
-	}
-	for i := range readers {
-		if err := readers[i].dropPiece(); err != nil { // the last
-			return run{}, err
-		}
-	}
-	return merged, nil
+	return s.writeRun(s.newMerger(cursors), mem[:unit], mem[unit:2*unit:2*unit])
 }

@@ -24,7 +24,7 @@ const Leaf Rank = 0
 
 // The ranks, outermost first.
 const (
-	// Sorter guards a sorter's runs and batches, across the calls that open and delete runs.
+	// Sorter guards a sorter's runs and batches, across the calls that read and close runs.
 	Sorter Rank = iota + 1
 	// Upload guards the room that a native put's bytes land in. The goroutine that
 	// holds it also sends replies, and so closes blocks, which may be a cluster's.
