@@ -2,6 +2,7 @@ package shuffle
 
 import (
 	"encoding/binary"
+	"math"
 	"math/bits"
 )
 
@@ -48,12 +49,23 @@ func (b bounds) recordIn(data []byte) Record {
 	return Record{b.keyIn(data), data[b.value:b.end:b.end]}
 }
 
+// maxShort is the size of the longest record whose lengths have one byte each.
+const maxShort = 2 + 2*0x7f
+
+// parseShort is parseRecord for lengths of one byte each. It can be inlined in a hot loop.
+func parseShort(data []byte, at int) (b bounds, short bool) {
+	if at+1 >= len(data) {
+		return b, false
+	}
+	keyLen, valueLen := int(data[at]), int(data[at+1])
+	return bounds{at + 2, at + 2 + keyLen, at + 2 + keyLen + valueLen}, keyLen|valueLen < 0x80
+}
+
 // parseRecord finds the record that starts at data[at]. If it is malformed, or
 // cut short, the end returned lies past the end of data.
 func parseRecord(data []byte, at int) bounds {
-	if at+1 < len(data) && data[at]|data[at+1] < 0x80 {
-		value := at + 2 + int(data[at])
-		return bounds{at + 2, value, value + int(data[at+1])}
+	if b, short := parseShort(data, at); short {
+		return b
 	}
 	malformed := bounds{end: len(data) + 1}
 	keyLen, n := binary.Uvarint(data[at:])
@@ -68,18 +80,29 @@ func parseRecord(data []byte, at int) bounds {
 	return bounds{at + n + m, value, value + int(valueLen)}
 }
 
-// keyPrefix returns eight bytes of key from offset skip, padded with zeros. If
-// two prefixes differ, the keys are in the same order.
-func keyPrefix(key []byte, skip int) uint64 {
-	key = key[skip:]
-	if len(key) >= 8 {
-		return binary.BigEndian.Uint64(key)
+// appendAt is append(dst, src[from:to]...). To spare a short record the call that append
+// makes, it may change the rest of dst's capacity.
+func appendAt(dst, src []byte, from, to int) []byte {
+	const half, short = 16, 32
+	if n := len(dst); to-from <= short && from+short <= len(src) && n+short <= cap(dst) {
+		out, in := dst[n:n+short], src[from:from+short]
+		*(*[half]byte)(out) = *(*[half]byte)(in)
+		*(*[half]byte)(out[half:]) = *(*[half]byte)(in[half:])
+		return dst[:n+to-from]
 	}
-	var prefix uint64
-	for i, b := range key {
-		prefix |= uint64(b) << (uint(56-8*i) & 63)
+	return append(dst, src[from:to]...)
+}
+
+// prefixAt returns the first eight bytes of data[from:to], padded with zeros. If two
+// prefixes differ, the bytes that they begin are in the same order.
+func prefixAt(data []byte, from, to int) uint64 {
+	var word [8]byte
+	if data = data[from:]; len(data) >= len(word) {
+		word = [8]byte(data)
+	} else {
+		copy(word[:], data)
 	}
-	return prefix
+	return binary.BigEndian.Uint64(word[:]) &^ (math.MaxUint64 >> (8 * uint(to-from)))
 }
 
 // sharedLen returns the length of the longest prefix of both a and b.

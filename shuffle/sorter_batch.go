@@ -27,22 +27,49 @@ func unitFor(grant int64) int {
 
 // A batch is one unit of memory filled with records, or a single larger record.
 type batch struct {
-	buf    *blockd.Buffer
+	buf    *blockd.Buffer // nil for a sum that a combiner has made on the heap
 	data   []byte
 	sorted bool
 	last   []byte // its greatest key, once sorted
 }
 
+func newBatch(buf *blockd.Buffer) batch {
+	mem := buf.Bytes()
+	return batch{buf: buf, data: mem[:0:len(mem)]}
+}
+
+func (b *batch) memory() int64 {
+	if b.buf == nil {
+		return 0
+	}
+	return int64(len(b.buf.Bytes()))
+}
+
+func (b *batch) free() {
+	if b.buf != nil {
+		b.buf.Free()
+	}
+}
+
+// appendBatch frees b instead if it is empty.
+func appendBatch(batches []batch, b batch) []batch {
+	if len(b.data) == 0 {
+		b.free()
+		return batches
+	}
+	return append(batches, b)
+}
+
 func batchMemory(batches []batch) (n int64) {
 	for _, b := range batches {
-		n += int64(len(b.buf.Bytes()))
+		n += b.memory()
 	}
 	return n
 }
 
 func freeBatches(batches []batch) {
 	for _, b := range batches {
-		b.buf.Free()
+		b.free()
 	}
 }
 
@@ -98,8 +125,13 @@ func (w *workspace) sort(b *batch) {
 	} else {
 		sortEntries(b.data, entries, spare, 0)
 	}
-	b.data, b.last = gather(w.spare.Bytes()[:0], b.data, entries)
-	b.buf, w.spare = w.spare, b.buf
+	sorted, lastAt := gather(newBatch(w.spare).data, b.data, entries)
+	if b.memory() == int64(cap(sorted)) {
+		b.data, b.buf, w.spare = sorted, w.spare, b.buf
+	} else { // It was part of a table while the unit grew.
+		copy(b.data, sorted)
+	}
+	b.last = parseRecord(b.data, lastAt).keyIn(b.data)
 }
 
 // An order is how the keys of some records follow each other.

@@ -2,83 +2,28 @@ package shuffle
 
 import (
 	"bytes"
+	"encoding/binary"
 	"math"
 	"math/bits"
 )
 
-// A cursor walks the records of a sorted batch or run.
-type cursor struct {
-	data []byte // the batch, or the run's current frame; empty once all is read
-	at   int    // where the current record starts
-	bounds
-	shared int // leading bytes that all its keys have in common
-
-	last    []byte       // a batch's greatest key
-	frames  *frameReader // nil for a batch
-	frameAt int64        // where in the run data came from
-}
-
-func (c *cursor) done() bool         { return len(c.data) == 0 }
-func (c *cursor) currentKey() []byte { return c.keyIn(c.data) }
-
-// seek makes the record at an offset in data the current one.
-func (c *cursor) seek(at int) error {
-	c.at, c.bounds = at, parseRecord(c.data, at)
-	if c.end > len(c.data) {
-		return errCutRecord
-	}
-	return nil
-}
-
-// appendStretch appends the records from the current one on that end within the
-// first n bytes of data, and makes the last of them the current one. It looks for
-// that in the copy, which is in the core's cache.
-func (c *cursor) appendStretch(dst []byte, n int) []byte {
-	start := len(dst)
-	dst = append(dst, c.data[c.at:n]...)
-	copied := dst[start:]
-	last, end := 0, c.end-c.at
-	for end < len(copied) {
-		next := parseRecord(copied, end).end
-		if next > len(copied) {
-			break
-		}
-		last, end = end, next
-	}
-	c.at += last
-	c.bounds = parseRecord(c.data, c.at)
-	return dst[:start+end]
-}
-
-// load moves on to the record at an offset in the next frame.
-func (c *cursor) load(at int) (err error) {
-	c.data = nil
-	if c.frames == nil {
-		return nil
-	}
-	c.frameAt = c.frames.at
-	c.data, err = c.frames.next()
-	if err != nil || c.done() {
-		return err
-	}
-	return c.seek(at)
-}
-
 // A merger yields the records of its cursors in order, those of an earlier
 // cursor first among equals. After an error it is of no further use.
 //
-// It is a tournament tree. A player is one word: a prefix of the cursor's key,
-// taken after the bytes that all keys share, with the cursor's number in the
-// low bits. So most matches touch neither the cursors nor the keys.
+// It is a tournament tree, whose matches mostly touch neither the cursors nor the keys.
 //
 // A cursor that keeps winning is given a lead: a stretch of its records that
 // come before those of all others, and so pass without a match.
 type merger struct {
 	cursors []cursor
-	winner  uint64
-	losers  []uint64 // of the match at each inner node; the root is 1
-	number  uint64   // the mask of a player's low bits
-	shared  int
+	winner  player
+	losers  []player          // of the match at each inner node; the root is 1
+	numbers player            // the mask of a player's number
+	shared  int               // leading bytes that all keys have in common
+	shapes  [goesOn + 1]shape // by the length of a key after the shared bytes
+	// doubt is how little two players must differ for their keys to be compared. It is
+	// zero for as long as every key has been whole in its player.
+	doubt player
 
 	streak int // how often in a row the winner has won again
 	lead   int // where in the winner's data its lead ends; 0 if it has none
@@ -88,15 +33,37 @@ type merger struct {
 	key, sum []byte
 }
 
-// leadAfter is the streak after which a lead is worth looking for.
-const leadAfter = 8
+// A player stands for a cursor's record, and the lesser of two wins. From the top it has the
+// key's first bits after those that all keys share, the cursor's number, and between them
+// four bits with the length of that part of the key. If the key is too long for that,
+// these say goesOn, and only the keys can settle a tie.
+type player uint64
+
+// A shape makes a player of the eight bytes at which a key begins.
+type shape struct{ keep, set, doubt player }
+
+const (
+	goesOn = 8
+
+	// leadAfter is the streak after which a lead is worth looking for.
+	leadAfter = 8
+)
 
 // newMerger takes at least one cursor, each of them at its first record.
 func newMerger(cursors []cursor, combine CombineFunc, limit int) *merger {
+	// The tree is filled up with finished players, so that all climb the same number of levels.
+	levels := bits.Len(uint(len(cursors) - 1))
 	m := &merger{
-		cursors: cursors, losers: make([]uint64, len(cursors)),
-		number: 1<<bits.Len(uint(len(cursors))) - 1, shared: math.MaxInt,
+		cursors: append(cursors, make([]cursor, 1<<levels-len(cursors))...), losers: make([]player, 1<<levels),
+		numbers: 1<<levels - 1, shared: math.MaxInt,
 		combine: combine, limit: limit,
+	}
+	for length := range player(len(m.shapes)) {
+		if int(length) <= (64-lengthBits-levels)/8 {
+			m.shapes[length] = shape{keep: ^(math.MaxUint64 >> (8 * length)), set: length << levels}
+		} else {
+			m.shapes[length] = shape{keep: math.MaxUint64 << (lengthBits + levels), set: goesOn << levels, doubt: m.numbers}
+		}
 	}
 	for i := range cursors {
 		m.shared = min(m.shared, cursors[i].shared, sharedLen(cursors[0].currentKey(), cursors[i].currentKey()))
@@ -106,9 +73,9 @@ func newMerger(cursors []cursor, combine CombineFunc, limit int) *merger {
 }
 
 // play returns the winner of the subtree at a node.
-func (m *merger) play(node int) uint64 {
+func (m *merger) play(node int) player {
 	if node >= len(m.cursors) {
-		return m.player(uint64(node - len(m.cursors)))
+		return m.playerAt(player(node - len(m.cursors)))
 	}
 	winner, loser := m.play(2*node), m.play(2*node+1)
 	if m.beats(loser, winner) {
@@ -118,80 +85,120 @@ func (m *merger) play(node int) uint64 {
 	return winner
 }
 
-func (m *merger) player(number uint64) uint64 {
+func (m *merger) playerAt(number player) player {
 	c := &m.cursors[number]
 	if c.done() {
-		return ^m.number | number
+		return ^m.numbers | number
 	}
-	return keyPrefix(c.currentKey(), m.shared)&^m.number | number
+	from := c.key + m.shared
+	return m.newPlayer(prefixAt(c.data, from, c.value), c.value-from, number)
 }
 
-func (m *merger) beats(a, b uint64) bool {
-	if a^b > m.number {
+func (m *merger) newPlayer(prefix uint64, length int, number player) player {
+	shape := &m.shapes[min(uint(length), goesOn)]
+	m.doubt |= shape.doubt
+	return player(prefix)&shape.keep | shape.set | number
+}
+
+// isExact reports whether all of a key is in its player. A finished one has no key, and is not.
+func (m *merger) isExact(p player) bool { return p&(goesOn*(m.numbers+1)) == 0 }
+
+func (m *merger) beats(a, b player) bool {
+	if a^b > m.numbers || m.isExact(a) {
 		return a < b
 	}
-	x, y := &m.cursors[a&m.number], &m.cursors[b&m.number]
-	if x.done() || y.done() {
-		return y.done()
+	x, y := &m.cursors[a&m.numbers], &m.cursors[b&m.numbers]
+	if x.done() {
+		return a < b
 	}
-	order := bytes.Compare(x.currentKey()[m.shared:], y.currentKey()[m.shared:])
+	order := bytes.Compare(x.data[x.key+m.shared:x.value], y.data[y.key+m.shared:y.value])
 	return order < 0 || order == 0 && a < b
 }
 
 // head returns the cursor that holds the next record. It is done only if all are.
-func (m *merger) head() *cursor { return &m.cursors[m.winner&m.number] }
+func (m *merger) head() *cursor { return &m.cursors[m.winner&m.numbers] }
 
-// advance drops the next record.
+// advance drops the next record. This is the way that most records take, and it makes no
+// call that it comes back from, so that all stays in registers.
 func (m *merger) advance() error {
-	number := m.winner & m.number
+	last := m.winner
+	number := last & m.numbers
 	c := &m.cursors[number]
-	if c.end < m.lead {
-		return c.seek(c.end)
+	at := c.end
+	if at >= c.clear || at < m.lead {
+		return m.advanceSlowly()
 	}
-	m.lead = 0
-	var player uint64
-	if c.end < len(c.data) {
-		previous := c.currentKey()
-		if err := c.seek(c.end); err != nil {
-			return err
-		}
-		key := c.currentKey()
-		player = keyPrefix(key, m.shared)&^m.number | number
-		if player == m.winner && bytes.Equal(key, previous) {
-			m.winAgain() // with the same key
+	next := (*[maxShort]byte)(c.data[at : at+maxShort])
+	keyLen, valueLen := int(next[0]), int(next[1])
+	p := m.newPlayer(binary.BigEndian.Uint64(next[2+m.shared&0x7f:]), keyLen-m.shared, number)
+	if keyLen|valueLen >= 0x80 || p == last {
+		return m.advanceSlowly()
+	}
+	c.at, c.bounds = at, bounds{at + 2, at + 2 + keyLen, at + 2 + keyLen + valueLen}
+
+	losers, doubt := m.losers, m.doubt
+	for node := (uint(len(losers)) + uint(number)) / 2; node > 0; node /= 2 {
+		rival := losers[node]
+		if rival^p <= doubt {
+			m.replay(p, node)
 			return nil
 		}
-	} else {
-		if err := c.load(0); err != nil {
-			return err
-		}
-		player = m.player(number)
+		losers[node], p = max(rival, p), min(rival, p) // Who wins is a coin toss, so there is no branch.
 	}
-	losers, mask := m.losers, m.number
-	for node := (uint64(len(losers)) + number) / 2; node > 0; node /= 2 {
-		// Who wins is a coin toss, so the players are swapped without a branch.
-		rival := losers[node]
-		_, lost := bits.Sub64(rival, player, 0)
-		swap := (rival ^ player) & -lost
-		if rival^player <= mask {
-			swap = 0
-			if m.beats(rival, player) {
-				swap = rival ^ player
-			}
-		}
-		losers[node], player = rival^swap, player^swap
+	if p&m.numbers == number {
+		m.crown(p)
+		return nil
 	}
-	m.winner = player
-	if player&mask == number {
-		m.winAgain()
-	} else {
-		m.streak = 0
+	m.winner, m.lead, m.streak = p, 0, 0
+	return nil
+}
+
+// advanceSlowly is advance for any record.
+func (m *merger) advanceSlowly() error {
+	c, number := m.head(), m.winner&m.numbers
+	leaf := uint(len(m.losers)) + uint(number)
+	if c.end == len(c.data) {
+		err := c.load(0)
+		if err == nil {
+			m.replay(m.playerAt(number), leaf/2)
+		}
+		return err
+	}
+	previous := c.currentKey()
+	if err := c.seek(c.end); err != nil {
+		return err
+	}
+	c.warmUp()
+	switch p := m.playerAt(number); {
+	case c.at < m.lead:
+		m.winner = p
+	case p == m.winner && (m.isExact(p) || bytes.Equal(c.currentKey(), previous)):
+		m.crown(p)
+	default:
+		m.replay(p, leaf/2)
 	}
 	return nil
 }
 
-func (m *merger) winAgain() {
-	if m.streak++; m.streak >= leadAfter {
+// replay finds the winner once a new player has come up to a node.
+func (m *merger) replay(p player, node uint) {
+	for ; node > 0; node /= 2 {
+		rival := m.losers[node]
+		loser, winner := max(rival, p), min(rival, p)
+		if rival^p <= m.doubt && m.beats(loser, winner) {
+			loser, winner = winner, loser
+		}
+		m.losers[node], p = loser, winner
+	}
+	m.crown(p)
+}
+
+func (m *merger) crown(p player) {
+	last := m.winner
+	m.winner, m.lead = p, 0
+	if (last^p)&m.numbers != 0 {
+		m.streak = 0
+	} else if m.streak++; m.streak >= leadAfter {
 		m.findLead()
 	}
 }
@@ -200,10 +207,10 @@ func (m *merger) winAgain() {
 // double, and so looks at few of their keys however long the lead is.
 func (m *merger) findLead() {
 	c, second := m.head(), m.runnerUp()
-	rival := &m.cursors[second&m.number]
+	rival := &m.cursors[second&m.numbers]
 	wins := func(key []byte) bool {
 		order := bytes.Compare(key, rival.currentKey())
-		return order < 0 || order == 0 && m.winner&m.number < second&m.number
+		return order < 0 || order == 0 && m.winner&m.numbers < second&m.numbers
 	}
 	if rival == c || rival.done() || c.frames == nil && wins(c.last) {
 		m.lead = len(c.data)
@@ -227,9 +234,9 @@ func (m *merger) findLead() {
 
 // runnerUp returns the best player that lost to the winner or, if there is no
 // other, the winner.
-func (m *merger) runnerUp() uint64 {
+func (m *merger) runnerUp() player {
 	best := m.winner
-	for node := (uint64(len(m.losers)) + m.winner&m.number) / 2; node > 0; node /= 2 {
+	for node := (len(m.losers) + int(m.winner&m.numbers)) / 2; node > 0; node /= 2 {
 		if best == m.winner || m.beats(m.losers[node], best) {
 			best = m.losers[node]
 		}
@@ -241,40 +248,71 @@ func (m *merger) runnerUp() uint64 {
 // it takes at least one key, and a sum that has grown may pass that size, or
 // even move dst to the heap.
 func (m *merger) fill(dst []byte, size int) (_ []byte, err error) {
-	for c := m.head(); err == nil && !c.done(); c = m.head() {
-		switch fits := len(dst)+c.end-c.at <= size; {
-		case m.combine != nil && (fits || len(dst) == 0):
-			dst, err = m.appendSum(dst)
-		case fits && c.end < m.lead:
+	if m.combine != nil {
+		return m.fillWithSums(dst, size)
+	}
+	for c := m.head(); err == nil && !c.done() && len(dst)+c.end-c.at <= size; c = m.head() {
+		if c.end < m.lead {
 			dst = c.appendStretch(dst, min(m.lead, c.at+size-len(dst)))
-			err = m.advance()
-		case fits:
-			dst = append(dst, c.data[c.at:c.end]...)
-			err = m.advance()
-		default:
-			return dst, nil
+		} else {
+			dst = appendAt(dst, c.data, c.at, c.end)
 		}
+		err = m.advance()
 	}
 	return dst, err
 }
 
-// appendSum folds all the records of the next key into one.
-func (m *merger) appendSum(dst []byte) ([]byte, error) {
-	c := m.head()
-	first := c.recordIn(c.data)
-	m.key, m.sum = append(m.key[:0], first.Key...), append(m.sum[:0], first.Value...)
+// fillWithSums folds the records of each key in dst, for as long as their sum keeps its length.
+func (m *merger) fillWithSums(dst []byte, size int) (_ []byte, err error) {
+	var key, sum []byte // of the last record in dst
+	var start int       // of that
+	var first player    // which stood for it
+	for open := false; err == nil; {
+		c := m.head()
+		switch {
+		case open && m.nextHas(first, key):
+			result := m.combine(key, sum, c.data[c.value:c.end:c.end])
+			if len(result) != len(sum) {
+				dst, err = m.appendResizedSum(dst[:start], first, key, result)
+				open = false
+				continue
+			}
+			if len(sum) > 0 && &result[0] != &sum[0] {
+				copy(sum, result)
+			}
+		case c.done(), len(dst)+c.end-c.at > size && len(dst) > 0:
+			return dst, nil
+		default:
+			open, first, start = true, m.winner, len(dst)
+			dst = appendAt(dst, c.data, c.at, c.end)
+			sumAt := start + c.value - c.at
+			key, sum = dst[start+c.key-c.at:sumAt:sumAt], dst[sumAt:]
+		}
+		err = m.advance()
+	}
+	return dst, err
+}
+
+// appendResizedSum folds the rest of a key's records on the heap. The next one is in sum already.
+func (m *merger) appendResizedSum(dst []byte, first player, key, sum []byte) ([]byte, error) {
+	m.key = append(m.key[:0], key...)
 	for {
-		if err := m.advance(); err != nil {
-			return dst, err
-		}
-		c = m.head()
-		if c.done() || !bytes.Equal(c.currentKey(), m.key) {
-			return appendRecord(dst, m.key, m.sum), nil
-		}
-		// The result may be the value itself, which the cursor is about to leave.
-		m.sum = append(m.sum[:0], m.combine(m.key, m.sum, c.recordIn(c.data).Value)...)
+		m.sum = append(m.sum[:0], sum...) // It may be the value itself, which the cursor is about to leave.
 		if size := len(m.key) + len(m.sum); size > m.limit {
 			return dst, tooLarge("a combined record", size, m.limit)
 		}
+		if err := m.advance(); err != nil {
+			return dst, err
+		}
+		if !m.nextHas(first, m.key) {
+			return appendRecord(dst, m.key, m.sum), nil
+		}
+		c := m.head()
+		sum = m.combine(m.key, m.sum, c.recordIn(c.data).Value)
 	}
+}
+
+// nextHas reports whether the next record has the key that p stood for.
+func (m *merger) nextHas(p player, key []byte) bool {
+	return m.winner^p <= m.numbers && (m.isExact(p) || bytes.Equal(m.head().currentKey(), key))
 }

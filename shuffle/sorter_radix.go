@@ -1,6 +1,9 @@
 package shuffle
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // An entry stands for one record of a batch while it is sorted. From the top, it
 // holds five bytes of the key, how many of those the key really has, and the
@@ -21,9 +24,9 @@ const (
 
 const _ = uint(1<<offsetBits - maxUnit) // every offset in a batch fits
 
-func newEntry(key []byte, depth, offset int) entry {
-	cached := keyPrefix(key, depth) >> (lengthBits + offsetBits)
-	return entry((cached<<lengthBits|uint64(min(len(key)-depth, continues)))<<offsetBits | uint64(offset))
+func newEntry(prefix uint64, length, offset int) entry {
+	cached := prefix >> (lengthBits + offsetBits)
+	return entry((cached<<lengthBits|uint64(min(length, continues)))<<offsetBits | uint64(offset))
 }
 
 func (e entry) offset() int     { return int(e & (1<<offsetBits - 1)) }
@@ -35,34 +38,59 @@ func (e entry) keyIn(data []byte) []byte { return parseRecord(data, e.offset()).
 // Scratch must have two entries for each record.
 func listEntries(records []byte, scratch []entry) (entries, spare []entry) {
 	n := 0
-	for at := 0; at < len(records); at = parseRecord(records, at).end {
-		scratch[n] = entry(at)
-		n++
+	for at := 0; at < len(records); n++ {
+		b, short := parseShort(records, at)
+		if !short {
+			b = parseRecord(records, at)
+		}
+		scratch[n], at = entry(at), b.end
 	}
 	return scratch[:n], scratch[n:]
 }
 
 // gather appends the records of src to dst in the order of their entries, and
-// also returns the last key of the result.
-func gather(dst, src []byte, entries []entry) (records, last []byte) {
-	var at int
+// also returns where the last of them is.
+func gather(dst, src []byte, entries []entry) (records []byte, lastAt int) {
 	for _, e := range entries {
-		at = len(dst)
-		dst = append(dst, src[e.offset():parseRecord(src, e.offset()).end]...)
+		b, short := parseShort(src, e.offset())
+		if !short {
+			b = parseRecord(src, e.offset())
+		}
+		lastAt = len(dst)
+		dst = appendAt(dst, src, e.offset(), b.end)
 	}
-	return dst, parseRecord(dst, at).keyIn(dst)
+	return dst, lastAt
+}
+
+// sharedBeyond returns how many bytes after the first depth the keys of some entries have in common.
+func sharedBeyond(data []byte, entries []entry, depth int) int {
+	first := parseRecord(data, entries[0].offset())
+	shared := first.keyIn(data)[depth:]
+	i := 1
+	for ; i < len(entries) && len(shared) > 8; i++ {
+		shared = shared[:sharedLen(shared, entries[i].keyIn(data)[depth:])]
+	}
+	n, prefix := len(shared), prefixAt(data, first.key+depth, first.value)
+	for ; i < len(entries) && n > 0; i++ {
+		b, short := parseShort(data, entries[i].offset())
+		if !short {
+			b = parseRecord(data, entries[i].offset())
+		}
+		n = min(n, b.value-b.key-depth, bits.LeadingZeros64(prefix^prefixAt(data, b.key+depth, b.value))/8)
+	}
+	return n
 }
 
 // sortEntries sorts entries that are in the order of their offsets and whose
 // keys agree in the first depth bytes.
 func sortEntries(data []byte, entries, spare []entry, depth int) {
-	shared := entries[0].keyIn(data)[depth:]
-	for i := 1; i < len(entries) && len(shared) > 0; i++ {
-		shared = shared[:sharedLen(shared, entries[i].keyIn(data)[depth:])]
-	}
-	depth += len(shared)
+	depth += sharedBeyond(data, entries, depth)
 	for i, e := range entries {
-		entries[i] = newEntry(e.keyIn(data), depth, e.offset())
+		b, short := parseShort(data, e.offset())
+		if !short {
+			b = parseRecord(data, e.offset())
+		}
+		entries[i] = newEntry(prefixAt(data, b.key+depth, b.value), b.value-b.key-depth, e.offset())
 	}
 	if len(entries) < radixFrom {
 		slices.Sort(entries)

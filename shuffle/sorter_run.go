@@ -2,7 +2,6 @@ package shuffle
 
 import (
 	"bytes"
-	"cmp"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
@@ -86,34 +85,48 @@ func joinRuns(front, back run) run {
 	}
 }
 
-// padding ends a run on a whole chunk, so that none of it stays on the heap.
+// padding ends a piece on a whole chunk, so that none of it stays on the heap.
 var padding [backend.TempChunk]byte
 
-// writeRun drains m into a new file, staging it in two buffers of one size. It takes no lock.
-func (s *sorter) writeRun(m *merger, staged, packed []byte) (written run, err error) {
-	file, err := s.memory.task.CreateTemp(backend.Spilling(s.life))
-	if err != nil {
-		return run{}, err
-	}
-	defer func() {
-		if written.pieces == nil {
-			file.Close()
-		}
-	}()
-	w := newFrameWriter(file, staged, packed)
+// pieceSize is where a run goes on in another file. A merge gives back its disk space, and
+// its pages in the kernel's cache, a piece at a time.
+const pieceSize = 4 << 20
+
+// writeRun drains m into new files, staging it in two buffers of one size. It takes no lock.
+func (s *sorter) writeRun(m *merger, staged, packed []byte) (run, error) {
+	r := run{shared: m.shared}
+	defer func() { closeRuns([]run{r}) }() // also if the combiner panics
 	for !m.head().done() {
-		if err := cmp.Or(moveFrame(w, m), s.life.Err()); err != nil {
+		file, err := s.memory.task.CreateTemp(backend.Spilling(s.life))
+		if err != nil {
 			return run{}, err
+		}
+		r.pieces = append(r.pieces, piece{file: file})
+		w := newFrameWriter(file, staged, packed)
+		size, err := writePiece(w, m, max(pieceSize, r.size/8))
+		if err != nil {
+			return run{}, err
+		}
+		r.pieces[len(r.pieces)-1].size = size
+		r.size, r.widest = r.size+size, max(r.widest, w.widest)
+	}
+	written := r
+	r = run{}
+	return written, nil
+}
+
+// writePiece writes frames until there are enough bytes or no more records, and returns their size.
+func writePiece(w *frameWriter, m *merger, enough int64) (int64, error) {
+	for !m.head().done() && w.size() < enough {
+		if err := moveFrame(w, m); err != nil {
+			return 0, err
 		}
 	}
 	size := w.size()
 	if err := w.putBytes(padding[:-size&(backend.TempChunk-1)]); err != nil {
-		return run{}, err
+		return 0, err
 	}
-	if err := w.flush(); err != nil {
-		return run{}, err
-	}
-	return run{pieces: []piece{{file, size}}, size: size, widest: w.widest, shared: m.shared}, nil
+	return size, w.flush()
 }
 
 // moveFrame writes the next frame of m's records, or one record that is too large for a frame.

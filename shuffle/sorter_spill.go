@@ -38,7 +38,7 @@ func (j *job) finish(err error) {
 func (s *sorter) spill(ctx context.Context, need int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.batches)+len(s.jobs) == 0 {
+	if len(s.batches)+len(s.jobs) == 0 && s.folding.table.memory() == 0 {
 		return nil
 	}
 	if s.growing {
@@ -59,9 +59,15 @@ func (s *sorter) lanes() int {
 	return max(1, min(int(s.grant/int64(unitsPerLane*unitFor(s.grant))), runtime.GOMAXPROCS(0)))
 }
 
-// free spills until need bytes are freed or no batch is left.
+// free spills until need bytes are freed or only the open batch is left. The table goes last.
 func (s *sorter) free(ctx context.Context, need int64) error {
-	for need > 0 && s.failure == nil && len(s.batches)+len(s.jobs) > 0 {
+	for need > 0 && s.failure == nil {
+		if len(s.batches)+len(s.jobs) == 0 {
+			if drained := s.drainTable(); !drained {
+				break
+			}
+			continue
+		}
 		s.launch()
 		need -= s.jobs[0].memory
 		if err := s.awaitOldest(ctx); err != nil {
@@ -91,7 +97,7 @@ func (s *sorter) launch() {
 		j := &job{workspace: s.idle[0], done: make(chan struct{})}
 		n := 0
 		for ; n < len(s.batches) && j.memory < part; n++ {
-			j.memory += batchMemory(s.batches[n : n+1])
+			j.memory += s.batches[n].memory()
 		}
 		j.batches, s.batches, s.idle = s.batches[:n:n], s.batches[n:], s.idle[1:]
 		s.jobs = append(s.jobs, j)

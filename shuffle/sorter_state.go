@@ -27,16 +27,17 @@ type sorter struct {
 	open    batch
 	slots   int   // how many more records the open batch may take
 	unit    int   // the size of every workspace's buffers and unsorted batch
-	largest int   // the longest record so far
+	largest int   // the longest record so far, if that is not short
 	refusal error // why Add and Sorted are no longer allowed
 	closed  bool
 
 	// mu is never held while asking for memory, which may call spill. From the
-	// oldest to the newest, records are in runs, jobs, batches and open.
+	// oldest to the newest, records are in runs, jobs, batches, the table and open.
 	mu      lockorder.Mutex
 	runs    []run
 	jobs    []*job
 	batches []batch
+	folding folding
 	idle    []*workspace // together with those of jobs, at least one while there are batches
 	stream  *stream      // the final merge, while it runs
 	grant   int64        // an estimate of the memory that the sorter can have
@@ -58,6 +59,16 @@ func newSorter(store *blockd.Store, options SortOptions, name string) *sorter {
 }
 
 func (s *sorter) add(ctx context.Context, key, value []byte) error {
+	// Most records are short, and find room.
+	at, end := len(s.open.data), len(s.open.data)+2+len(key)+len(value)
+	if len(key)|len(value) < 0x80 && s.slots > 0 && end <= cap(s.open.data) && ctx.Err() == nil {
+		s.slots--
+		s.open.data = s.open.data[:end]
+		rec := s.open.data[at:]
+		rec[0], rec[1] = byte(len(key)), byte(len(value))
+		copy(rec[2+copy(rec[2:], key):], value)
+		return nil
+	}
 	body, err := s.reserve(ctx, len(key), len(value))
 	if err != nil {
 		return fmt.Errorf("add to sorter: %w", err)
@@ -96,16 +107,26 @@ func (s *sorter) nextBatch(ctx context.Context, keyLen, valueLen int) error {
 		}
 	}
 	size := recordSize(keyLen, valueLen)
+	if s.combine != nil && s.open.buf != nil && size <= maxFolded {
+		if emptied := s.foldOpen(ctx); emptied {
+			return nil
+		}
+	}
 	buf, err := s.acquire(ctx, func(ctx context.Context) (*blockd.Buffer, error) { return s.grow(ctx, size) })
 	if err != nil {
 		return err
 	}
-	mem := buf.Bytes()
-	s.open, s.slots = batch{buf: buf, data: mem[:0:len(mem)]}, s.unit/scratchPerRecord
-	if size > s.unit {
+	s.reopen(buf)
+	return nil
+}
+
+// reopen makes an empty batch the open one.
+func (s *sorter) reopen(buf *blockd.Buffer) {
+	s.open = newBatch(buf)
+	s.slots = cap(s.open.data) / scratchPerRecord
+	if cap(s.open.data) > s.unit {
 		s.slots = 1 // so it is in order, and needs no workspace of its size
 	}
-	return nil
 }
 
 // allocBeside returns memory for the sorter's caller: some units, whose size it
@@ -174,16 +195,14 @@ func (s *sorter) discard() {
 
 // The methods below need s.mu.
 
-// seal hands the open batch over to whoever spills.
+// seal hands the table and the open batch over to whoever spills.
 func (s *sorter) seal() {
-	if s.open.buf == nil {
-		return
-	}
-	s.batches = append(s.batches, s.open)
+	s.drainTable()
+	s.batches = appendBatch(s.batches, s.open)
 	s.open, s.slots = batch{}, 0
 }
 
-// fail notes why records have been lost. A panic takes the place of any other cause.
+// fail notes why records have been lost, unless err is nil. A panic takes the place of any other cause.
 func (s *sorter) fail(err error) {
 	if s.failure == nil || panics.In(err) != nil && panics.In(s.failure) == nil {
 		s.failure = err
@@ -201,17 +220,22 @@ func (s *sorter) handOnPanic() {
 // grow returns memory for a batch of at least size bytes, after seeing to the
 // workspaces that will spill it.
 func (s *sorter) grow(ctx context.Context, size int) (*blockd.Buffer, error) {
-	s.grant = max(s.grant, s.memory.consumer.Held())
-	unit := unitFor(s.grant)
-	if unit == s.unit/2 { // or the unit would go back and forth while the grant is near a step
-		unit = s.unit
-	}
-	if unit != s.unit || s.workspaces() < s.lanes() {
+	if unit := s.nextUnit(); unit != s.unit || s.workspaces() < s.lanes() {
 		if err := s.addWorkspace(ctx, unit); err != nil {
 			return nil, cmp.Or(s.failure, err)
 		}
 	}
 	return s.alloc(ctx, max(size, s.unit))
+}
+
+// nextUnit returns the unit that suits what the sorter has been granted.
+func (s *sorter) nextUnit() int {
+	s.grant = max(s.grant, s.memory.consumer.Held())
+	unit := unitFor(s.grant)
+	if unit == s.unit/2 { // or the unit would go back and forth while the grant is near a step
+		return s.unit
+	}
+	return unit
 }
 
 // alloc asks for memory, which may make the sorter spill.

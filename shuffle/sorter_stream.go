@@ -232,7 +232,7 @@ func (s *sorter) halt() {
 	}
 	for i, b := range s.batches {
 		if c := &cursors[len(s.runs)+i]; c.done() {
-			b.buf.Free()
+			b.free()
 		} else {
 			b.data = b.data[c.at:]
 			batches = append(batches, b)
