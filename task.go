@@ -18,8 +18,8 @@ import (
 // A Task is a piece of work that takes memory from the store's budgets: buffers
 // from Options.Memory, and reservations for Go values from Options.HeapMemory.
 //
-// A task may evict cached blocks until they are down to their part of a budget, which
-// by default is half. Of N tasks that hold or await memory, each gets at most 1/N of the
+// A task may evict cached blocks until they are down to Options.StorageFraction of a
+// budget. Of N tasks that hold or await memory, each gets at most 1/N of the
 // rest, and waits for the others if it would otherwise have under 1/2N. When a request
 // cannot be met, the task's own consumers are asked to spill, and those of other tasks
 // that allow it with [Consumer.SpillForOthers].

@@ -27,6 +27,9 @@ func (vs values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOptio
 	if o.Durable || o.HasTTL || o.HasSize || !v.MemoryOnly && s.options.Disk != 0 || s.options.MaxBlockSize != 0 || s.disk.Absent() {
 		return false, nil
 	}
+	if s.table.quotas.of(v.ID) != nil { // A quota counts only blocks.
+		return false, nil
+	}
 	if err := s.gate.enter(ctx); err != nil {
 		return false, backend.Failed("put", v.ID, s.gate.explain(err))
 	}
@@ -79,6 +82,7 @@ func (vs values) Find(ctx context.Context, id string) *heappool.Value {
 	default:
 		s.disk.Touch(e.loc())
 	}
+	s.table.noteRead(v.ID, e.Version)
 	s.heap.Touch(v)
 	s.reader.hits.mine().memory.Add(1)
 	return v

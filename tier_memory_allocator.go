@@ -203,7 +203,7 @@ func (a *allocator) setLimit(ctx context.Context, limit int64) error {
 	var wait backoff
 	tasks := appeal{volunteers: &a.volunteers, budget: arenaBudget}
 	for {
-		err := m.account.SetLimit(ctx, limit, storageRegion(limit))
+		err := m.account.SetLimit(ctx, limit, m.storageRegion(limit))
 		if err == nil {
 			return a.shrinkArena(ctx, limit)
 		}

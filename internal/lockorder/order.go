@@ -114,6 +114,8 @@ const (
 	IndexTree
 	// IndexShard guards one of the index's tables, and the entries in it.
 	IndexShard
+	// IndexZone guards a part of the tree's two lowest levels, while the tree's lock is shared.
+	IndexZone
 	// IndexPool guards the memory that entries lie in.
 	IndexPool
 )
