@@ -113,10 +113,12 @@ func (r *run) loadAhead() {
 		case <-ctx.Done():
 		}
 	}()
-	for r.len() > 0 && ctx.Err() == nil && r.loadSome(ctx) {
+	for ok := true; ok && r.len() > 0; {
+		ok = r.loadSome(ctx)
 	}
 }
 
+// loadSome loads what one buffer holds, and reports whether it is worth going on.
 func (r *run) loadSome(ctx context.Context) (ok bool) {
 	c := r.file.cache
 	buf, free := c.borrow(ctx, r.file.length(r.span), ahead)
@@ -124,5 +126,5 @@ func (r *run) loadSome(ctx context.Context) (ok bool) {
 		return false
 	}
 	defer free()
-	return r.load(ctx, buf) == nil && !c.refused.Load()
+	return r.load(ctx, buf) == nil && ctx.Err() == nil && !c.refused.Load()
 }
