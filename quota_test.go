@@ -367,6 +367,7 @@ func TestTheStorageFractionSaysWhatTasksMayTakeFromTheCache(t *testing.T) {
 	const memory, table = 64 << 20, 40 << 20
 	for fraction, want := range map[float64]error{0: blockd.ErrNoMemory, 0.25: nil} {
 		r := newRig(t, blockd.Options{Memory: memory, StorageFraction: fraction})
+		r.must(r.SetMemory(t.Context(), memory)) // It keeps the fraction.
 		block := make([]byte, 1<<20)
 		for i := range 64 {
 			r.must(r.Put(t.Context(), fmt.Sprint("cold/", i), block, blockd.WithLevel(blockd.MemoryOnly)))

@@ -59,7 +59,7 @@ type untilError struct {
 
 func (u *untilError) Read(p []byte) (int, error) {
 	n, err := u.r.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // readers return it bare
+	if err != nil && err != io.EOF {
 		u.err, err = err, io.EOF
 	}
 	return n, err

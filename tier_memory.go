@@ -77,8 +77,6 @@ func newMemoryTier(limit int64, fraction float64, makeRoom func(context.Context,
 // storageRegion is the part of a budget in which blocks are safe from tasks.
 func (m *memoryTier) storageRegion(limit int64) int64 { return int64(float64(limit) * m.fraction) }
 
-func storageRegion(limit int64) int64 { return limit / 2 }
-
 // arenaLimit leaves the arena room for slabs that are partly empty.
 func arenaLimit(limit int64) int64 { return limit + min(max(limit/4, 256<<10), 8<<20) }
 
