@@ -16,8 +16,7 @@ const (
 
 // A pace says when ids leave the backlogs for the tree.
 type pace struct {
-	// A Set that leaves so many ids in its shard's backlog orders a batch of them if
-	// the tree is free. A batch later, it waits for the tree.
+	// A Set that leaves so many ids in its shard's backlog orders a batch of them.
 	backlog int
 	// A Scan orders about so many ids, and searches those that are left.
 	scan int
@@ -104,18 +103,6 @@ func (ix *Index) shorten(s *shard, n int) {
 	}
 }
 
-// limitBacklog follows a Set that has left so many ids in a shard's backlog.
-func (ix *Index) limitBacklog(s *shard, count int) {
-	switch {
-	case count >= ix.pace.backlog+orderBatch:
-		ix.tree.mu.Lock()
-	case count < ix.pace.backlog || !ix.tree.mu.TryLock():
-		return
-	}
-	defer ix.tree.mu.Unlock()
-	ix.orderSome(s)
-}
-
 // orderBacklogs does a Scan's share of the ordering.
 func (ix *Index) orderBacklogs() {
 	left := ix.pace.scan
@@ -124,29 +111,44 @@ func (ix *Index) orderBacklogs() {
 			if left <= 0 {
 				return
 			}
-			ix.tree.mu.Lock()
 			n = ix.orderSome(s)
-			ix.tree.mu.Unlock()
 		}
 	}
 }
 
 // orderSome moves up to a batch of entries from a backlog to the tree, and returns
-// their number. Those that the tree has no memory for stay. It needs the tree's lock.
+// their number. Those that the tree has no memory for stay.
 func (ix *Index) orderSome(s *shard) int {
+	t := &ix.tree
+	t.mu.RLock()
+	moved, left := ix.orderLast(s, orderBatch, t.insertShared)
+	t.mu.RUnlock()
+	if left == 0 {
+		return moved
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	more, _ := ix.orderLast(s, left, t.insertAll)
+	return moved + more
+}
+
+// orderLast offers the last n entries of a backlog to insert, and leaves at its end those
+// that were refused. It needs the tree's lock, as insert does.
+func (ix *Index) orderLast(s *shard, n int, insert func([]ref) (left int)) (moved, left int) {
 	if ix.tree.closed {
-		return 0
+		return 0, 0
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	refs := s.backlog.refs()
-	batch := refs[max(len(refs)-orderBatch, 0):]
-	ordered := batch[ix.tree.insertAll(batch):]
+	batch := refs[max(len(refs)-n, 0):]
+	left = insert(batch)
+	ordered := batch[left:]
 	for _, r := range ordered {
 		ix.pool.entry(r)[atState] &^= unordered
 	}
 	ix.shorten(s, len(ordered))
-	return len(ordered)
+	return len(ordered), left
 }
 
 // scanBacklogs is [Index.Scan] for the ids that are not in the tree.

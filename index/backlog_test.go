@@ -12,13 +12,13 @@ func TestOrderingWaitsForAScanAndComesInParts(t *testing.T) {
 	for i := range n {
 		put(t, ix, numbered(i, 12, true), Block{})
 	}
-	if ix.tree.count != 0 {
-		t.Errorf("%d ids were ordered before any scan", ix.tree.count)
+	if int(ix.tree.count.Load()) != 0 {
+		t.Errorf("%d ids were ordered before any scan", int(ix.tree.count.Load()))
 	}
 	if got := len(ix.Scan(nil, "", "", math.MaxInt)); got != n || ix.Len() != n {
 		t.Errorf("%d ids listed and %d counted, want %d", got, ix.Len(), n)
 	}
-	if got := ix.tree.count; got < ix.pace.scan || got > ix.pace.scan+orderBatch {
+	if got := int(ix.tree.count.Load()); got < ix.pace.scan || got > ix.pace.scan+orderBatch {
 		t.Errorf("a scan ordered %d ids, want about %d", got, ix.pace.scan)
 	}
 }

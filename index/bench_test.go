@@ -81,3 +81,23 @@ func BenchmarkRead(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkListGroup lists a hundred ids that were added together, in two pages.
+func BenchmarkListGroup(b *testing.B) {
+	const groups, size, page = 20_000, 100, 64
+	ix, prefixes := open(b), newSeries(groups, true)
+	if err := ix.Load(func() error {
+		for i := range groups * size {
+			put(b, ix, fmt.Sprintf("%s/%02d", prefixes.id(i/size), i%size), Block{})
+		}
+		return nil
+	}); err != nil {
+		b.Fatal(err)
+	}
+	items := make([]Item, 0, page)
+	for b.Loop() {
+		prefix := prefixes.id(rand.IntN(groups))
+		first := ix.Scan(items, prefix, "", page)
+		ix.Scan(items, prefix, first[page-1].ID, page)
+	}
+}

@@ -50,9 +50,14 @@
 //
 // # Locks
 //
-// The tree, each shard and the pool have a lock, and package internal/lockorder
-// states their order. A shard's lock guards its table, its backlog and the first
+// The tree, each shard, each zone and the pool have a lock, and package
+// internal/lockorder states their order. A shard's lock guards its table, its backlog and the first
 // 36 bytes of its entries; ids never change, and are read under any lock that keeps
 // their entry from being freed. A move, to another slot or into the tree, holds
 // both the tree's lock and the shard's.
+//
+// Ordering an id costs more than the rest of entering it, so writers do that side by
+// side. They share the tree's lock, as scans do, and lock one zone of its two lowest
+// levels at a time. A removal, a move to another slot and a change further up have
+// the tree to themselves.
 package index

@@ -20,7 +20,7 @@ var ErrClosed = errors.New("index is closed")
 const (
 	numShards = 256
 
-	// scanBatch bounds how long a scan keeps the tree from changing.
+	// scanBatch bounds how long a scan holds up a removal from the tree.
 	scanBatch = 256
 )
 
@@ -66,6 +66,9 @@ func New() (*Index, error) {
 	ix.mem.Arena, ix.pool.mem, ix.tree.pool = a, &ix.mem, &ix.pool
 	ix.pool.unit, ix.pool.leaving = kernelpage.Size, map[ref]kind{}
 	ix.tree.mu.SetRank(lockorder.IndexTree)
+	for i := range ix.tree.zones {
+		ix.tree.zones[i].mu.SetRank(lockorder.IndexZone)
+	}
 	for i := range ix.shards {
 		ix.shards[i].number = uint8(i)
 		ix.shards[i].mu.SetRank(lockorder.IndexShard)
@@ -188,12 +191,12 @@ func (ix *Index) read(s *shard, r ref) (b Block, ok bool) {
 
 // Len returns the number of blocks.
 func (ix *Index) Len() int {
-	ix.tree.mu.RLock()
-	defer ix.tree.mu.RUnlock()
+	ix.tree.mu.Lock() // so that no id is on its way from a backlog
+	defer ix.tree.mu.Unlock()
 	if ix.tree.closed {
 		return 0
 	}
-	count := ix.tree.count
+	count := int(ix.tree.count.Load())
 	for s := range ix.backlogged {
 		s.mu.Lock()
 		count += s.backlog.count

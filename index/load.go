@@ -101,7 +101,7 @@ func (p *pool) sort(pairs []pair, depth int) {
 
 // build makes an empty tree hold sorted entries, level by level from the leaves.
 func (t *tree) build(pairs []pair) error {
-	t.count = len(pairs)
+	t.count.Store(int64(len(pairs)))
 	for t.level = 0; ; t.level++ {
 		above := pairs[:0]
 		for run := range slices.Chunk(pairs, nodeFill) {

@@ -2,6 +2,7 @@ package index
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/lockorder"
 )
@@ -16,8 +17,10 @@ type tree struct {
 	mu     lockorder.RWMutex
 	root   ref // noRef when the tree is empty
 	level  int // the root's
-	count  int
+	count  atomic.Int64
 	closed bool // to scans; writers that outlast Close still come
+
+	zones [numZones]zone
 }
 
 func (t *tree) at(r ref, level int) cursor {
@@ -46,78 +49,16 @@ func (t *tree) newNode(level int) (ref, cursor, error) {
 // childFor returns which of a branch's children holds id, or would.
 func (t *tree) childFor(c cursor, id string) int { return max(c.rank(t.pool, id)-1, 0) }
 
-// insertAll adds up to [orderBatch] entries that are not in the tree. It moves those
-// that it has no memory for to the front of keys, and returns their number. It needs t.mu.
+// insertAll adds entries that are not in the tree. It moves those that it has no memory
+// for to the front of keys, and returns their number. It needs t.mu.
 func (t *tree) insertAll(keys []ref) (failed int) {
-	rest := keys
-	if t.root != noRef {
-		rest = t.insertIntoLeaves(keys)
-	}
-	for i, key := range rest {
+	for i, key := range keys {
 		if t.insert(key) != nil {
 			keys[i], keys[failed] = keys[failed], key
 			failed++
 		}
 	}
 	return failed
-}
-
-// insertIntoLeaves adds the entries that change nothing but a leaf. It moves the others
-// to the front of keys, and returns them.
-//
-// A lone descent waits for one cache miss after another. Here all the keys take each
-// step together, so that their misses overlap.
-func (t *tree) insertIntoLeaves(keys []ref) (rest []ref) {
-	var nodes [orderBatch]ref
-	var ties [orderBatch]tie
-	at := nodes[:len(keys)]
-	for i := range at {
-		at[i] = t.root
-	}
-	prefetch(t.pool, keys)
-	for level := t.level; ; level-- {
-		t.findTies(level, at, keys, ties[:])
-		if level == 0 {
-			break
-		}
-		for i, key := range keys {
-			c := t.at(at[i], level)
-			at[i] = c.children[max(c.settle(t.pool, t.pool.id(key), ties[i])-1, 0)]
-		}
-	}
-	rest = keys[:0]
-	for i, key := range keys {
-		leaf := t.at(at[i], 0)
-		place := leaf.rank(t.pool, t.pool.id(key)) // The keys before it may have changed the leaf.
-		if place == 0 || leaf.count == fanout {
-			keys[i] = keys[len(rest)]
-			rest = append(rest, key)
-			continue
-		}
-		leaf.insertAt(t.pool, place, key, noRef)
-		t.count++
-	}
-	return rest
-}
-
-// findTies searches the hints of each key's node, and loads the ids that they tie with.
-func (t *tree) findTies(level int, nodes, keys []ref, ties []tie) {
-	var room [4 * orderBatch]ref
-	wanted := room[:0]
-	prefetchNodes(t.pool, nodes)
-	for _, r := range nodes {
-		wanted = append(wanted, t.at(r, level).keys[0])
-	}
-	prefetch(t.pool, wanted)
-	wanted = wanted[:0]
-	for i, key := range keys {
-		c := t.at(nodes[i], level)
-		ties[i] = c.tie(t.pool, t.pool.id(key))
-		if tied := c.keys[ties[i].lo:ties[i].hi]; len(tied) <= min(maxPrefetch, cap(wanted)-len(wanted)) {
-			wanted = append(wanted, tied...)
-		}
-	}
-	prefetch(t.pool, wanted)
 }
 
 // insert adds an entry that is not in the tree. On failure the set is unchanged.
@@ -128,7 +69,7 @@ func (t *tree) insert(key ref) error {
 	if err := t.insertBelow(t.at(t.root, t.level), t.level, key, t.pool.id(key)); err != nil {
 		return err
 	}
-	t.count++
+	t.count.Add(1)
 	return nil
 }
 
@@ -191,7 +132,7 @@ func (t *tree) remove(key ref) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.removeBelow(t.at(t.root, t.level), t.level, key, t.pool.id(key))
-	t.count--
+	t.count.Add(-1)
 	for t.root != noRef {
 		old, root := t.root, t.at(t.root, t.level)
 		switch {
@@ -244,37 +185,6 @@ func (t *tree) refill(c cursor, level, i int) {
 func (t *tree) dropChild(c cursor, i int) {
 	t.pool.free(c.children[i])
 	c.removeAt(i)
-}
-
-// ascend yields, in order, the entries whose ids are not less than from, until
-// yield returns false.
-func (t *tree) ascend(from string, yield func(ref) bool) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	if !t.closed && t.root != noRef {
-		t.ascendBelow(t.at(t.root, t.level), t.level, from, yield)
-	}
-}
-
-func (t *tree) ascendBelow(c cursor, level int, from string, yield func(ref) bool) bool {
-	if level > 0 {
-		for _, child := range c.children[t.childFor(c, from):c.count] {
-			if !t.ascendBelow(t.at(child, level-1), level-1, from, yield) {
-				return false
-			}
-		}
-		return true
-	}
-	i := c.rank(t.pool, from)
-	if i > 0 && t.pool.id(c.keys[i-1]) == from {
-		i--
-	}
-	for _, key := range c.keys[i:c.count] {
-		if !yield(key) {
-			return false
-		}
-	}
-	return true
 }
 
 // close returns once no scan is in the tree and none can enter.

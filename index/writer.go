@@ -52,7 +52,9 @@ func (w Writer) Set(b Block) error {
 		w.expiryChanged(old)
 	}
 	w.shard.mu.Unlock()
-	w.ix.limitBacklog(w.shard, backlog)
+	if backlog >= w.ix.pace.backlog {
+		w.ix.orderSome(w.shard)
+	}
 	return nil
 }
 
