@@ -23,6 +23,7 @@ type batch struct {
 
 	blocks  []lockedResident
 	victims []evict.Victim // in an eviction, one for each block
+	entries []entry        // from save on, each block's as it is now
 
 	// These are kept only to save allocations.
 	residents []*resident
@@ -89,12 +90,11 @@ func (b *batch) idOf(l lock) string {
 	return borrowString(b.ids)
 }
 
-// evict takes out of memory the victims that are not unsaved, and unlocks all.
+// evict takes out of memory the victims that are not unsaved, and unlocks all. It follows save.
 func (b *batch) evict() (spilled, freed int64) {
 	leaving := b.residents[:0]
 	for i, block := range b.blocks {
-		history := b.victims[i].History
-		e, _ := block.lock.entry()
+		e, history := b.entries[i], b.victims[i].History
 		switch {
 		case block.resident.unsaved(): // Its write has failed.
 			b.giveBack(block, history)
@@ -151,13 +151,14 @@ func (b *batch) lockOldest(ctx context.Context, upTo uint64) error {
 
 // save writes the blocks that are unsaved, and reports whether there were any. They stay locked.
 func (b *batch) save(ctx context.Context) (wrote bool, err error) {
-	b.writes, b.ids = b.writes[:0], b.ids[:0]
+	b.entries, b.writes, b.ids = b.entries[:0], b.writes[:0], b.ids[:0]
 	for _, block := range b.blocks {
+		e, _ := block.lock.entry()
+		b.entries = append(b.entries, e)
 		r := block.resident
 		if !r.unsaved() {
 			continue
 		}
-		e, _ := block.lock.entry()
 		start := len(b.ids)
 		b.ids = block.lock.writer.AppendID(b.ids)
 		b.writes = append(b.writes, mmapdisk.Write{Meta: e.meta(b.ids[start:]), Data: r.bytes(), Space: r.space})
@@ -168,7 +169,7 @@ func (b *batch) save(ctx context.Context) (wrote bool, err error) {
 
 	err = b.disk.Append(ctx, b.writes)
 	saved, writes := b.residents[:0], b.writes
-	for _, block := range b.blocks {
+	for i, block := range b.blocks {
 		if !block.resident.unsaved() {
 			continue
 		}
@@ -176,8 +177,9 @@ func (b *batch) save(ctx context.Context) (wrote bool, err error) {
 		writes = writes[1:]
 		block.resident.space = write.Space
 		if write.Loc != 0 {
-			e, _ := block.lock.entry()
-			block.lock.update(e.savedAt(write.Loc))
+			e := b.entries[i]
+			b.entries[i] = e.savedAt(write.Loc)
+			block.lock.update(b.entries[i])
 			b.disk.Replace(e.loc(), write.Loc)
 			saved = append(saved, block.resident)
 		} else { // The failed write may have left a record, which is dead from the next flush on.

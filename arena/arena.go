@@ -42,10 +42,10 @@ type Arena struct {
 	grain     int // pages in one of the kernel's
 
 	mu      lockorder.Mutex
-	regions []*region
+	stats   Stats // beside the lock, with which it goes from core to core
 	spares  []sparePage
+	regions []*region
 	limit   int64 // math.MaxInt64 for none
-	stats   Stats
 	closed  bool
 }
 
@@ -75,14 +75,30 @@ func orUnlimited(limit int64) int64 {
 // another error if the arena is closed or the kernel refuses a map. Alloc(0)
 // returns the zero Span.
 func (a *Arena) Alloc(n int) (Span, error) {
-	if n < 0 {
-		return Span{}, fmt.Errorf("arena: size %d is negative", n)
-	}
-	size := Footprint(n)
-
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	return a.alloc(n)
+}
+
+// AllocPair is [Arena.Alloc] for both of two sizes or for neither, at less cost than two calls.
+func (a *Arena) AllocPair(m, n int) (first, second Span, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if first, err = a.alloc(m); err != nil {
+		return Span{}, Span{}, err
+	}
+	if second, err = a.alloc(n); err != nil {
+		a.free(first)
+		return Span{}, Span{}, err
+	}
+	return first, second, nil
+}
+
+func (a *Arena) alloc(n int) (Span, error) {
+	size := Footprint(n)
 	switch {
+	case n < 0:
+		return Span{}, fmt.Errorf("arena: size %d is negative", n)
 	case a.closed:
 		return Span{}, errClosed
 	case n == 0:
@@ -145,13 +161,14 @@ func (a *Arena) FreeAll(spans []Span) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range spans {
-		if s.len > 0 {
-			a.free(s)
-		}
+		a.free(s)
 	}
 }
 
 func (a *Arena) free(s Span) {
+	if s.len == 0 {
+		return
+	}
 	size := int(Footprint(s.len))
 	r := a.regionOf(s)
 	off := int(s.addr - r.base)

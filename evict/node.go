@@ -67,9 +67,9 @@ type queue struct {
 
 // queues holds every node of a policy.
 type queues struct {
-	of    [queueCount]queue
 	bytes int64
 	count int64
+	of    [queueCount]queue
 }
 
 // push adds n at the new end of a queue.

@@ -22,14 +22,17 @@ type Policy struct {
 
 	// What Miss needs to know of the state under the lock.
 	budget  atomic.Int64
-	queued  atomic.Int64  // queues.bytes
-	blocks  atomic.Int64  // queues.count
 	coldest atomic.Uint64 // the last use of main's oldest block
 	split   split
+	_       cacheLine
 	// newcomers counts the new blocks that no reload has matched yet.
 	newcomers atomic.Int64
+	_         cacheLine
 
+	// What an Add changes lies beside the lock, and so comes to its core with that.
 	mu     lockorder.Mutex
+	queued atomic.Int64 // queues.bytes
+	blocks atomic.Int64 // queues.count
 	queues queues
 	ghosts ghosts
 	judge  judge
@@ -52,19 +55,25 @@ func New(o Options) (*Policy, error) {
 // Add queues a block that has come into memory. The key is a hash of its id. If
 // h is zero, the history given to [Policy.Remember] is used, if any is left.
 func (p *Policy) Add(n *Node, key uint64, size int64, h History) {
+	blocks := p.blocks.Load()
+	now := p.clock.tick(blocks)
 	p.mu.Lock()
-	defer p.unlock()
-	p.add(n, key, size, h)
+	isNew := p.add(n, key, size, h, now)
+	p.unlock()
+	if isNew && p.newcomers.Load() < (blocks+1)/2 {
+		p.newcomers.Add(1)
+	}
 }
 
-func (p *Policy) add(n *Node, key uint64, size int64, h History) {
+// add reports whether nothing is known of the block.
+func (p *Policy) add(n *Node, key uint64, size int64, h History, now uint64) (isNew bool) {
 	if h == 0 {
 		h = p.ghosts.take(ghostTag(key))
 	}
 	p.queues.remove(n)
 	n.key, n.size = key, max(size, 0)
 	n.earlier, n.returned = h.earlierUse()
-	u := usedAt(p.clock.tick(p.queues.count))
+	u := usedAt(now)
 	if h.departure() == readOnDisk {
 		u |= justReloaded
 	}
@@ -73,9 +82,8 @@ func (p *Policy) add(n *Node, key uint64, size int64, h History) {
 	if n.returned {
 		p.split.regret(h, size, p.budget.Load())
 		p.judge.count(key, 1)
-	} else if h == 0 && p.newcomers.Load() < p.queues.count/2 {
-		p.newcomers.Add(1)
 	}
+	return h == 0
 }
 
 // Replace gives n the place and key of old, which leaves the policy, and counts
@@ -84,7 +92,7 @@ func (p *Policy) Replace(old, n *Node, size int64) {
 	p.mu.Lock()
 	defer p.unlock()
 	if old.queue == unqueued {
-		p.add(n, old.key, size, 0)
+		p.add(n, old.key, size, 0, p.clock.tick(p.queues.count))
 		return
 	}
 	if n != old {

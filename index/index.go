@@ -30,6 +30,7 @@ type Index struct {
 	seed   maphash.Seed
 	pool   pool
 	mem    memory
+	_      [64]byte // Every Unlock loads from mem, and every batch changes the lock of the tree.
 	tree   tree
 
 	pace     pace

@@ -56,16 +56,18 @@ type pool struct {
 	// release, so whoever holds a ref may follow it without the lock.
 	shelves [maxSlabs / shelfSlabs]*shelf
 
-	mu         lockorder.Mutex
-	classes    [atID + MaxIDLen + 1]class // by kind
-	shelfSpans []arena.Span
-	slabs      uint32 // the highest number used so far
-	retired    uint32 // unused numbers, chained through slab.next
+	anyMoves atomic.Bool
+	_        [64]byte // Calls that take no lock load the fields above.
 
-	vacantBytes int          // in all classes
-	leaving     map[ref]kind // the live slots of the slabs that are being drained
-	moves       []ref        // those that nobody has set out to move yet
-	anyMoves    atomic.Bool
+	mu          lockorder.Mutex
+	vacantBytes int                        // in all classes
+	classes     [atID + MaxIDLen + 1]class // by kind
+	shelfSpans  []arena.Span
+	slabs       uint32 // the highest number used so far
+	retired     uint32 // unused numbers, chained through slab.next
+
+	leaving map[ref]kind // the live slots of the slabs that are being drained
+	moves   []ref        // those that nobody has set out to move yet
 }
 
 // A shelf describes a range of slab numbers.
