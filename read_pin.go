@@ -97,6 +97,7 @@ func (r *reader) pin(ctx context.Context, id string, p *pin, options []ReadOptio
 	}
 
 	r.disk.Touch(p.entry.loc())
+	r.table.noteRead(id, p.entry.Version)
 	if p.mem != nil {
 		r.memory.policy.Touch(&p.mem.node)
 		r.hits.mine().memory.Add(1)
