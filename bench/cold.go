@@ -18,12 +18,13 @@ import (
 
 func init() {
 	var cases []harness.Case
-	for _, order := range []string{"random", "sequential"} {
-		setup := func(env *harness.Env, size int) (contenders, error) { return coldReads(env, size, order == "random") }
-		for _, c := range bySize(setup, goal{4 * kib, 1}, goal{64 * kib, 1}, goal{mib, 1}) {
-			c.Name += "-" + order
-			c.Targets = append(c.Targets, harness.Target{Unit: "worst-stall-ms", As: harness.Absolute, Lower: true, Bound: 50})
-			cases = append(cases, c)
+	for _, size := range []int{4 * kib, 64 * kib, mib} {
+		for _, order := range []string{"random", "sequential"} { // neighbours, which share their stores
+			cases = append(cases, harness.Case{
+				Name:    harness.SizeName(size) + "-" + order,
+				Targets: []harness.Target{{Bound: 1}, {Unit: "worst-stall-ms", As: harness.Absolute, Lower: true, Bound: 50}},
+				Setup:   func(env *harness.Env) (contenders, error) { return coldReads(env, size, order == "random") },
+			})
 		}
 	}
 	for _, size := range []int{4 * kib, 64 * kib, mib} {
@@ -37,8 +38,13 @@ func init() {
 	})
 }
 
-// coldEngines take part in the suite, and then the bare loop that suits the order.
-var coldEngines = append(slices.Clone(engines[:3]), bareColdReader, bareScanner)
+// coldEngines take part in the suite. The last is the bare loop that suits the order.
+func coldEngines(random bool) []engine {
+	if random {
+		return append(slices.Clone(engines[:3]), bareColdReader)
+	}
+	return append(slices.Clone(engines[:3]), bareScanner)
+}
 
 type coldRun struct {
 	Engine       int
@@ -55,17 +61,15 @@ func coldReads(env *harness.Env, size int, random bool) (cs contenders, _ error)
 		return nil, err
 	}
 	ids := blockIDs(data / size)
-	bare := len(coldEngines) - 1
-	if random {
-		bare--
+	stores, err := harness.Shared(env, "cold-"+harness.SizeName(size), func(env *harness.Env) ([]storeOptions, error) {
+		return loadEach(env, coldEngines(random), limit/8, ids, size) // The bare loops have the same file.
+	})
+	if err != nil {
+		return nil, err
 	}
-	for _, i := range []int{0, 1, 2, bare} {
-		e := coldEngines[i]
-		o, err := e.load(env, limit/8, ids, size)
-		if err != nil {
-			return nil, err
-		}
-		cs = append(cs, harness.Contender{Name: e.name, Reference: i == bare, Run: func(env *harness.Env) (harness.Sample, error) {
+	for i, e := range coldEngines(random) {
+		o := stores[i]
+		cs = append(cs, harness.Contender{Name: e.name, Reference: e.name == bareReader.name, Run: func(env *harness.Env) (harness.Sample, error) {
 			if err := uncache(o.Dir); err != nil {
 				return nil, err
 			}
@@ -76,7 +80,7 @@ func coldReads(env *harness.Env, size int, random bool) (cs contenders, _ error)
 }
 
 var coldJob = harness.NewJob("cold", func(env *harness.Env, r coldRun) (harness.Sample, error) {
-	s, err := coldEngines[r.Engine].openIn(env, r.Options)
+	s, err := coldEngines(r.Random)[r.Engine].openIn(env, r.Options)
 	if err != nil {
 		return nil, err
 	}

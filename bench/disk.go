@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -44,14 +45,17 @@ func budget(env *harness.Env) int { return env.Scaled(128*mib, 4*mib) }
 func randomReads(env *harness.Env, size int, engines []engine) (cs contenders, _ error) {
 	ids := blockIDs(4 * budget(env) / size)
 	loop := harness.Loop{Workers: 2, Limit: env.Duration(time.Second), Size: size}
-	for _, e := range engines {
-		o, err := e.load(env, budget(env), ids, size)
-		if err != nil {
-			return nil, err
-		}
+	stores, err := loadEach(env, engines, budget(env), ids, size)
+	if err != nil {
+		return nil, err
+	}
+	for i, e := range engines {
 		cs = append(cs, harness.Contender{Name: e.name, Reference: e.name == bareReader.name, Run: func(env *harness.Env) (harness.Sample, error) {
-			s, err := e.openIn(env, o)
+			s, err := e.openIn(env, stores[i])
 			if err != nil {
+				return nil, err
+			}
+			if err := errors.Join(warmUp(s, ids, size), touchMemory(2*budget(env))); err != nil {
 				return nil, err
 			}
 			return timeReads(env, s, loop, ids)
@@ -61,8 +65,5 @@ func randomReads(env *harness.Env, size int, engines []engine) (cs contenders, _
 }
 
 func timeReads(env *harness.Env, c cache, loop harness.Loop, ids []string) (harness.Sample, error) {
-	if err := warmUp(c, ids, loop.Size); err != nil {
-		return nil, err
-	}
 	return env.Measure(func() (harness.Work, error) { return read(c, loop, ids, scatter, nil) })
 }

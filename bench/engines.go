@@ -65,6 +65,12 @@ func (e engine) openIn(env *harness.Env, o storeOptions) (s store, err error) {
 	return s, err
 }
 
+// A loader takes many blocks more quickly than one by one, and leaves them as puts would.
+// Badger is none: its batches are written in no order, which would ruin its scans.
+type loader interface {
+	Load(ids []string, size int) error
+}
+
 // load leaves the blocks in a closed store, and returns how to open it again.
 func (e engine) load(env *harness.Env, memory int, ids []string, size int) (o storeOptions, err error) {
 	o.Memory = memory
@@ -75,7 +81,26 @@ func (e engine) load(env *harness.Env, memory int, ids []string, size int) (o st
 	if err != nil {
 		return o, err
 	}
-	return o, errors.Join(fill(s, ids, size), s.Sync(), s.Close())
+	if l, ok := s.(loader); ok {
+		err = l.Load(ids, size)
+	} else {
+		err = fill(s, ids, size)
+	}
+	return o, errors.Join(err, s.Sync(), s.Close())
+}
+
+// loadEach loads the engines that are to run. Their stores are in the same order.
+func loadEach(env *harness.Env, engines []engine, memory int, ids []string, size int) (stores []storeOptions, err error) {
+	stores = make([]storeOptions, len(engines))
+	for i, e := range engines {
+		if !env.Runs(e.name) {
+			continue
+		}
+		if stores[i], err = e.load(env, memory, ids, size); err != nil {
+			return nil, err
+		}
+	}
+	return stores, nil
 }
 
 // fill puts the blocks in order.
@@ -296,6 +321,20 @@ func openBolt(o storeOptions) (store, error) {
 
 func (s boltStore) Put(id string, data []byte) error {
 	return s.update(func(tx *bbolt.Tx) error { return tx.Bucket(bucket).Put(key(id), data) })
+}
+
+func (s boltStore) Load(ids []string, size int) (err error) {
+	const together = 32 * mib
+	for first := 0; first < len(ids) && err == nil; first += together / size {
+		err = s.Update(func(tx *bbolt.Tx) (err error) {
+			blocks := tx.Bucket(bucket)
+			for i := first; i < min(first+together/size, len(ids)) && err == nil; i++ {
+				err = blocks.Put(key(ids[i]), payload(i, size))
+			}
+			return err
+		})
+	}
+	return err
 }
 
 func (s boltStore) View(id string, _ []byte, f func([]byte) error) error {

@@ -64,6 +64,9 @@ func memoryHits(env *harness.Env, size, cores int) (cs contenders) {
 			}
 			runtime.GC()
 			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(cores))
+			if err := warmUp(c, ids, size); err != nil {
+				return nil, err
+			}
 			return timeReads(env, c, loop, ids)
 		}})
 	}

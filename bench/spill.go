@@ -3,7 +3,9 @@ package main
 import (
 	"errors"
 	"os"
+	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,19 +67,30 @@ func putter(e engine, o storeOptions, loop harness.Loop, ids []string) harness.C
 	}}
 }
 
-// prime touches and frees the memory that a run is about to use. A virtual
-// machine may have given its free pages to the host, and getting them back costs
-// several times what writing them does.
+// prime readies the machine for a run that writes.
 func prime(env *harness.Env) error {
 	noise()
 	unix.Sync() // The device may still be discarding what the last run has removed.
-	b, err := unix.Mmap(-1, 0, 8*budget(env), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
+	return touchMemory(8 * budget(env))
+}
+
+// touchMemory touches and frees the memory that a run is about to use. A virtual
+// machine may have given its free pages to the host, and getting them back costs
+// several times what writing them does.
+func touchMemory(n int) error {
+	b, err := unix.Mmap(-1, 0, n, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANON)
 	if err != nil {
 		return err
 	}
 	_ = unix.Madvise(b, unix.MADV_HUGEPAGE) // only makes this quicker
-	for i := 0; i < len(b); i += os.Getpagesize() {
-		b[i] = 1
+	var touchers sync.WaitGroup
+	for part := range slices.Chunk(b, n/runtime.NumCPU()) {
+		touchers.Go(func() {
+			for i := 0; i < len(part); i += os.Getpagesize() {
+				part[i] = 1
+			}
+		})
 	}
+	touchers.Wait()
 	return unix.Munmap(b)
 }

@@ -23,12 +23,14 @@ type Env struct {
 	name     string // names profiles
 	root     *Env
 	daemon   string // in the root, the blockd command once it is built
+	share    *share // in the root
 	cleanups []func() error
 }
 
 func newEnv(ctx context.Context, c Config) *Env {
 	e := &Env{Config: c, Ctx: ctx}
 	e.root = e
+	e.Cleanup(e.endShare)
 	return e
 }
 

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -127,9 +126,7 @@ func runCase(root *Env, suite Suite, c Case, runs int) (r result, err error) {
 	if r.contenders, err = c.Setup(env); err != nil {
 		return r, err
 	}
-	if only := root.Contenders; only != "" {
-		r.contenders = slices.DeleteFunc(r.contenders, func(c Contender) bool { return !slices.Contains(strings.Split(only, ","), c.Name) })
-	}
+	r.contenders = slices.DeleteFunc(r.contenders, func(c Contender) bool { return !root.Runs(c.Name) })
 	n := len(r.contenders)
 	r.samples = make([][]Sample, n)
 	for round := range runs {

@@ -135,6 +135,7 @@ func runSuite(root *Env, suite Suite, runs int) (verdicts []verdict, err error) 
 		results = append(results, r)
 		report(r)
 	}
+	err = errors.Join(err, root.endShare())
 	if suite.Mean != nil {
 		report(mean(results, suite.Mean))
 	}
