@@ -97,7 +97,7 @@ func (r *Record) fetchToOpen(ctx context.Context, wholeUpTo int64) (err error) {
 		want.to, want.seen, stake = record.from+maxHeader+ChunkSize, flags.has(flagSeen|flagVerified), 0
 	}
 	if want.seen && !r.s.ledger.pager.doubts(stake) {
-		if record.length() <= tinyRecord {
+		if !r.piecemeal {
 			touchLines(r.mem, record)
 		}
 		return nil
@@ -113,14 +113,18 @@ func (r *Record) fetchToOpen(ctx context.Context, wholeUpTo int64) (err error) {
 	return err
 }
 
-// touchLines loads bytes from all over a record, but not from the padding that may end it.
-// The processor waits for these together, and would for the header, the end and the block
-// one after another. It is not inlined, so that the loads stay.
+// touchLines loads a record's start and its end, but not the padding that may follow, and
+// bytes from all over one that is tiny. The processor waits for these together, and would for
+// the header, the end and the block one after another. It is not inlined, so that the loads stay.
 //
 //go:noinline
 func touchLines(mem []byte, record stretch) (sum byte) {
 	const line = 64
-	for at := min(record.to-line, int64(len(mem))) - 1; at > record.from; at -= 4 * line {
+	step := record.length()
+	if step <= tinyRecord {
+		step = 4 * line
+	}
+	for at := min(record.to-line, int64(len(mem))) - 1; at > record.from; at -= step {
 		sum += mem[at] + mem[record.from]
 	}
 	return sum
