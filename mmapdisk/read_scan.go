@@ -12,6 +12,7 @@ import (
 // The disk is kept ahead of it by about as much as it has read, which bounds what is
 // fetched in vain. Blocks that were put in order lie only roughly so, and a scan bears with
 // that: a read may jump to anywhere that has been asked for, and one that goes back is let be.
+// But what it jumps over counts against the scan, or random reads would keep an old one going.
 const (
 	// maxGap is how far a read may begin after the last, and still follow it.
 	maxGap = 12 << 10
@@ -29,6 +30,8 @@ const (
 	maxSeeks = 4
 	// maxAhead is how far the disk is kept ahead at most, and then to the end of that stride.
 	maxAhead = 3 * vfs.Stride
+	// maxCovered bounds what a scan has to its credit.
+	maxCovered = maxAhead + vfs.Stride
 	// scanBatch is how much a scan of small records fetches at once.
 	scanBatch = 256 << 10
 	// A scan that pauses for scanLife is over.
@@ -56,7 +59,7 @@ type scan struct {
 	last    stretch // the latest read
 	when    time.Time
 	seeks   uint32 // pager.seeks at that time
-	covered int64  // bytes
+	covered int64  // bytes read, less half of those jumped over
 	records int
 	// The file is in memory up to ready, and has been asked for up to ahead. The next segment's
 	// offsets follow on from [segment.strides].
@@ -115,7 +118,10 @@ func (sc *scan) advance(d demand, seeks uint32) {
 	if sc.last.to <= d.record.from {
 		sc.records++
 	}
-	sc.covered += d.to - max(d.from, sc.last.to)
+	if skipped := d.from - sc.last.to; skipped > maxGap {
+		sc.covered = max(sc.covered-skipped/2, 0)
+	}
+	sc.covered = min(sc.covered+d.to-max(d.from, sc.last.to), maxCovered)
 	sc.last, sc.seeks = d.stretch, seeks
 }
 
