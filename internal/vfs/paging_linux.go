@@ -17,15 +17,25 @@ const requestStep = 128 << 10
 // InMemory reports whether mapped bytes can be read without waiting for the disk.
 func InMemory(m Mapping) bool {
 	var status [1024]byte
-	size := os.Getpagesize()
-	for part := range slices.Chunk(m, len(status)*size) {
-		_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&part[0])), uintptr(len(part)), uintptr(unsafe.Pointer(&status)))
-		pages := status[:(len(part)+size-1)/size]
-		if errno == 0 && slices.ContainsFunc(pages, func(b byte) bool { return b&1 == 0 }) {
+	for part := range slices.Chunk(m, len(status)*os.Getpagesize()) {
+		if missing(part, &status) > 0 {
 			return false
 		}
 	}
 	return true
+}
+
+// missing counts the pages that are not in memory, of no more than status has room for.
+func missing(m Mapping, status *[1024]byte) (pages int) {
+	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m[0])), uintptr(len(m)), uintptr(unsafe.Pointer(status)))
+	if errno != 0 {
+		return 0
+	}
+	size := os.Getpagesize()
+	for _, b := range status[:(len(m)+size-1)/size] {
+		pages += int(^b & 1)
+	}
+	return pages
 }
 
 // Request starts reading mapped bytes, and nothing around them.
@@ -60,9 +70,22 @@ func (f *osFile) Preload(off int64) {
 	ReadAround(m, false)
 	// With larger pages, a huge one would be many strides.
 	if os.Getpagesize() == 4<<10 && unix.Madvise(m, unix.MADV_HUGEPAGE) == nil {
+		f.dropStrays(m, off)
 		_ = unix.Madvise(m[:1], unix.MADV_POPULATE_READ)
 	}
 	_ = unix.Munmap(m)
+}
+
+// dropStrays uncaches the pages of a stride that has only a few, such as a file's header. One
+// of them is enough to have all the rest read singly. The kernel drops only folios that lie
+// within the range, so by halves this spares the one that another Preload has just brought.
+func (f *osFile) dropStrays(stride Mapping, off int64) {
+	var status [1024]byte
+	pages := Stride / os.Getpagesize()
+	if cached := pages - missing(stride, &status); cached > 0 && cached <= pages/4 {
+		_ = unix.Fadvise(f.fd, off, Stride/2, unix.FADV_DONTNEED)
+		_ = unix.Fadvise(f.fd, off+Stride/2, Stride/2, unix.FADV_DONTNEED)
+	}
 }
 
 func (f *osFile) Uncache() { _ = unix.Fadvise(f.fd, 0, 0, unix.FADV_DONTNEED) }
