@@ -93,6 +93,7 @@ type segment struct {
 	hasTable    bool
 	temporary   bool          // its one record is not meant to be found by Open
 	mutilated   bool          // its file is missing or cut short
+	evacuated   bool          // nothing in it is any id's latest record
 	retryAt     time.Time     // when to try again to compact or remove it
 	counted     tally         // its part of ledger.total
 	aged        *list.Element // in ledger.byAge

@@ -15,7 +15,7 @@ func (d *Disk) Inspect(ctx context.Context, first uint64) error {
 	for _, s := range l.segmentsWhere(recent) {
 		l.checkFile(ctx, s)
 	}
-	inDoubt := func(s *segment) bool { return recent(s) && s.mutilated }
+	inDoubt := func(s *segment) bool { return recent(s) && s.mutilated && !s.evacuated }
 	if len(l.segmentsWhere(inDoubt)) == 0 {
 		return ctx.Err()
 	}
@@ -89,11 +89,12 @@ func (l *ledger) distrust(s *segment, cause error) {
 	l.tidyBell.Ring()
 }
 
-// noteEvacuated ends the syncing of a suspect segment's records. Those that are left have been
-// replaced, perhaps in a directory that is set aside, and must not make every sync fail.
+// noteEvacuated is told that the records left in a segment have all been replaced or deleted.
+// They may have long to wait for their successors, and must not make syncs fail meanwhile.
 func (l *ledger) noteEvacuated(s *segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	s.evacuated = true
 	if changes, ok := l.unsynced[s]; ok && s.suspect {
 		l.unsynced[s] = changes &^ changedRecords
 	}

@@ -52,6 +52,9 @@ type disks struct {
 	refusing   *file
 	removedDir string
 	syncFailed bool // since the last recovery
+	// leftOut is a directory that the latest Open did without. The store promises the order
+	// of versions only if the next Open shares a directory with that one.
+	leftOut *directory
 
 	dead      bool
 	fuse      int     // calls left to live, if positive
@@ -126,9 +129,15 @@ func (d *disks) opened(c *call) {
 	if d.sim.settings.options.ForgetAbsentDirs && !d.dead {
 		d.removedDir = ""
 	}
+	if !d.dead {
+		d.leftOut = nil
+	}
 	for _, stats := range d.sim.store.Stats().Dirs {
 		dir := d.dirOf(stats.Path)
 		dir.absent = stats.Error != "" && dir.path != d.removedDir
+		if dir.absent && !d.dead {
+			d.leftOut = dir
+		}
 		if stats.Error != "" {
 			d.sim.verdicts.harm = d.sim.now()
 		}

@@ -39,6 +39,9 @@ func (s *spell) strikes(dir *directory) bool {
 
 func failCalls(d *disks) {
 	d.failing = spell{dir: oneOf(nil, oneOf(d.dirs...)), rate: oneOf(0.02, 0.1, 0.1, 1), calls: 1 + rand.N(8<<rand.N(6))}
+	if d.sim.store == nil && d.leftOut != nil {
+		d.failing.dir = d.leftOut
+	}
 	d.announce("calls fail", "for a while")
 }
 
@@ -69,7 +72,7 @@ func removeFile(d *disks) {
 }
 
 func removeDirectory(d *disks) {
-	if len(d.dirs) == 1 || d.removedDir != "" || d.refusing != nil {
+	if len(d.dirs) == 1 || d.removedDir != "" || d.refusing != nil || d.leftOut != nil {
 		return
 	}
 	dir := oneOf(d.dirs...)
