@@ -58,6 +58,11 @@ func duckdb(t *testing.T, dir, script string) (a, b int64) {
 }
 
 func TestTheJoinEqualsDuckDBsWithinItsMemory(t *testing.T) {
+	// go test would reuse a result after the program has changed, unless it sees the sources read.
+	for _, sources := range []string{"../..", "../../rangecache", "../../examples/join"} {
+		_, err := os.ReadDir(sources)
+		blocktest.Must(t, err)
+	}
 	dir := t.TempDir()
 	program := filepath.Join(dir, "join")
 	build := exec.CommandContext(t.Context(), "go", "build", "-C", "../../examples/join", "-o", program)
