@@ -5,6 +5,7 @@ package blockd_test
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"log"
@@ -234,6 +235,30 @@ func Example_sorting() {
 	// apple: 3
 	// pear: 2
 	// pear: 1
+}
+
+func Example_grouping() {
+	ctx := context.Background()
+	store, done := scratchStore()
+	defer done()
+
+	add := func(_, sum, value []byte) []byte {
+		binary.LittleEndian.PutUint64(sum, binary.LittleEndian.Uint64(sum)+binary.LittleEndian.Uint64(value))
+		return sum
+	}
+	groups := shuffle.NewSorter(store, shuffle.SortOptions{Combine: add})
+	defer groups.Close()
+	for i := range 1000 {
+		key := []string{"even", "odd"}[i%2]
+		panicOn(groups.Add(ctx, []byte(key), binary.LittleEndian.AppendUint64(nil, uint64(i))))
+	}
+	for rec, err := range groups.Sorted(ctx) {
+		panicOn(err)
+		fmt.Printf("%s: %d\n", rec.Key, binary.LittleEndian.Uint64(rec.Value))
+	}
+	// Output:
+	// even: 249500
+	// odd: 250000
 }
 
 func Example_shuffle() {
