@@ -49,7 +49,10 @@ func uploader(name string, size int, start func(*harness.Env, site) (*harness.Se
 			defer conn.Close()
 			conns[i] = putConn{conn: conn, replies: bufio.NewReader(conn)}
 		}
-		loop := harness.Loop{Workers: httpConns, Limit: env.Duration(time.Second), Size: size}
+		if err := prime(env); err != nil {
+			return nil, err
+		}
+		loop := harness.Loop{Workers: httpConns, Ops: 7 * budget(env) / size, Limit: env.Duration(time.Second), Size: size}
 		sample, err := env.MeasureServer(func() (harness.Work, error) {
 			return loop.Run(func(worker, i int) error { return conns[worker].put(i, size) })
 		}, server)
