@@ -22,7 +22,8 @@ type nginx struct {
 
 var (
 	nginxForReads = []nginx{
-		{"nginx", "reno", ""}, {"nginx-nopush", "reno", "tcp_nopush on;"}, {"nginx-default", "", ""},
+		{"nginx", "reno", ""}, {"nginx-nopush", "reno", "tcp_nopush on;"},
+		{"nginx-copying", "reno", "sendfile off; output_buffers 2 256k;"}, {"nginx-default", "", ""},
 	}
 	nginxForTLS = []nginx{
 		{"nginx", "reno", ""}, {"nginx-buffered", "reno", "ssl_buffer_size 256k; output_buffers 2 256k;"},
@@ -47,8 +48,8 @@ http {
 	open_file_cache_valid 1h;
 	client_max_body_size 0;
 	client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-	%s
 	server {
+		%s
 		listen %s%s;
 		location /v1/blocks/ { alias "%s/"; dav_methods PUT; }
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -64,11 +65,30 @@ func withCaches(t *testing.T, build func(t *testing.T, dir, url, token string, h
 					daemons = append(daemons, daemontest.Start(t, daemontest.Serve(t, store, flags...)))
 				}
 				build(t, dir, daemons[round%len(daemons)].URL+"/v1/blocks/cache", token, round == 1)
+				wantAllServedDirectly(t, daemons[round%len(daemons)].URL, token)
 				for _, d := range daemons {
 					d.Stop()
 				}
 			}
 		})
+	}
+}
+
+// wantAllServedDirectly checks that a daemon has served blocks over HTTP, and none by net/http.
+func wantAllServedDirectly(t *testing.T, url, token string) {
+	t.Helper()
+	metrics := tool(t, t.TempDir(), nil, "curl", "-s", "-u", "any:"+token, url+"/metrics")
+	sum := func(series string) (total int) {
+		for _, match := range regexp.MustCompile(`(?m)^blockd_`+series+` (\d+)$`).FindAllStringSubmatch(metrics, -1) {
+			n, err := strconv.Atoi(match[1])
+			must(t, err)
+			total += n
+		}
+		return total
+	}
+	all, direct := sum(`request_duration_seconds_count\{protocol="http",request="(?:get|put|stat)"\}`), sum("http_direct_requests_total")
+	if all == 0 || direct != all {
+		t.Errorf("%d of %d requests for blocks were served directly", direct, all)
 	}
 }
 
