@@ -77,8 +77,10 @@ func (c *conn) pauseParsing() {
 
 // endHead is called when the head has been parsed, or given up.
 func (c *conn) endHead() {
-	c.inHead = false
-	c.pauseParsing()
+	if c.inHead { // or else net/http may be reading, and so looking at it
+		c.inHead = false
+		c.pauseParsing()
+	}
 }
 
 // refuseUnparsed answers in net/http's place, and keeps it from adding a reply.

@@ -35,7 +35,20 @@ func (c *conn) linger() {
 	timeUp := time.AfterFunc(maxLingerStalls*c.stall, func() { socket.Conn.Close() })
 	defer timeUp.Stop()
 
-	_ = c.CloseWrite() // it fails if TLS never began, or else the reads fail too
-	socket.patient.Store(true)
-	_, _ = io.CopyN(io.Discard, socket, maxLingerBytes) // however it ends, we have done our part
+	_ = c.CloseWrite()                                           // it fails if TLS never began, or else the reads fail too
+	_, _ = io.CopyN(io.Discard, remains{socket}, maxLingerBytes) // however it ends, we have done our part
+}
+
+// remains reads what still comes on a socket. It keeps clear of the conn's own reading,
+// because net/http can leave a read running that watches for the peer to hang up.
+type remains struct{ socket *conn }
+
+func (r remains) Read(p []byte) (int, error) {
+	c := r.socket
+	if err := c.Conn.SetReadDeadline(time.Now().Add(c.stall)); err != nil {
+		return 0, err
+	}
+	n, err := c.Conn.Read(p)
+	c.traffic.received.Add(int64(n))
+	return n, err
 }

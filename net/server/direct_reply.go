@@ -48,7 +48,8 @@ func (w *directReply) WriteHeader(status int) {
 			head = appendField(head, name, value)
 		}
 	}
-	w.unsent = append(head, w.date...)
+	head = append(head, w.date...)
+	w.unsent = head
 }
 
 // appendField turns line breaks in the value into spaces, as net/http does.

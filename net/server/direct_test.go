@@ -16,7 +16,7 @@ import (
 )
 
 func (h suite) TestAConnectionComesBackAfterAnyOtherRequest(t *testing.T) {
-	h.withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, s *servertest.Server, dial func(*testing.T) *peer) {
+	h.withAndWithoutTLS(t, servertest.Config{}, func(t *testing.T, _ *servertest.Server, dial func(*testing.T) *peer) {
 		p := dial(t)
 		fmt.Fprint(p, strings.Repeat(message("PUT /v1/blocks/a", "1\r\nx\r\n0\r\n\r\n", "Transfer-Encoding: chunked")+
 			message("PUT /v1/blocks/a", "y", "Content-Length: 1")+message("GET /v1/blocks/a", "")+smuggled, 100))
