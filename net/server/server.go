@@ -27,6 +27,10 @@
 // the store has just asked for. So a request costs about a kilobyte, and their
 // number is bounded.
 //
+// The request of a lone caller is served, and its reply sent, by the reading goroutine
+// itself, which another relieves if that takes long. Over a Unix socket, a large block is
+// answered with the descriptor of its file.
+//
 // # Stalls
 //
 // No transfer is limited in time, but each must make progress: a peer that
