@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 	"strings"
 	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/forgotten"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/panics"
 	"github.com/blockd/blockd/unified"
@@ -35,6 +37,7 @@ type Task struct {
 	life     context.Context // governs the spills that other tasks ask for
 	end      context.CancelFunc
 	panicked atomic.Pointer[panics.Error] // in such a spill, until the task has been told
+	watch    forgotten.Watch
 
 	// mu also guards the task's consumers and their holdings. It is never held
 	// across a wait or a callback.
@@ -46,12 +49,14 @@ type Task struct {
 }
 
 // NewTask returns a task that holds nothing, and takes no share until it does.
-// The name appears in [Stats] and in errors.
+// The name appears in [Stats] and in errors. A task that is collected before it is closed
+// is logged, but not closed, since the bytes of its buffers may still be in use.
 func (s *Store) NewTask(name string) *Task {
 	t := &Task{store: s, budgets: s.budgets, name: name, shares: s.budgets.newShares(name)}
 	t.life, t.end = context.WithCancel(context.Background())
 	t.mu.SetRank(lockorder.Task)
 	t.own = t.NewConsumer(name, nil)
+	t.watch.Start(backend.Of(s).Forgotten, "a Task was never closed, and keeps what it holds", slog.String("name", name), nil)
 	return t
 }
 
@@ -130,6 +135,7 @@ func (t *Task) Close() error {
 }
 
 func (t *Task) close() error {
+	t.watch.Stop()
 	t.end()
 	t.mu.Lock()
 	consumers, sources, temps := t.consumers, slices.Collect(maps.Keys(t.sources)), t.temps

@@ -6,15 +6,19 @@
 //
 // # How a sorter works
 //
-//	Add ─► batch ─► batch ─► … ── asked to spill ──► jobs ─► runs
-//	                 │                                        │
-//	Sorted ◄─ parts ◄┴───────────────── merge ◄───────────────┘
+//	Add ─► (table) ─► batch ─► batch ─► … ── asked to spill ──► jobs ─► runs
+//	                             │                                        │
+//	Sorted ◄─ parts ◄────────────┴───────────────── merge ◄───────────────┘
 //
 // Add appends to a batch, which is small enough to be sorted in a core's cache:
 // by radix on a few cached bytes of each key, going deeper only where they tie.
-// When the task asks for memory back, the batches are divided among jobs, one
-// for each core. A job sorts its batches and merges them into a run, which is a
-// hidden block on disk. Add carries on as soon as the first job is done.
+// When any task asks for memory back, the batches are divided among jobs, one
+// for each core. A job sorts its batches and merges them into a run, which lies
+// in temporary files. Add carries on as soon as the first job is done.
+//
+// With a combiner, each full batch is folded into a hash table and used again. The
+// table's pages become batches when memory runs out. One that finds too few of its
+// keys ends early, and many records go without one before the next is tried.
 //
 // Sorted merges the runs and the batches that are left. If the runs are too many
 // to read at once, some neighbours are merged into one first. Every merge is the

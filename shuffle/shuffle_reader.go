@@ -129,7 +129,9 @@ func (r *reader) readOutput(ctx context.Context, output Output, packed []byte, y
 	if frames.at, frames.end, err = findPartitions(block, block.Size(), r.shuffle.partitions, r.from, r.to); err != nil {
 		return err
 	}
-	frames.from = readAhead(block, frames.end, maxLead)
+	ahead := readAhead(block, frames.at, frames.end)
+	defer ahead.release(frames.end)
+	frames.from = ahead
 	for ctx.Err() == nil {
 		records, err := frames.next()
 		if err != nil || len(records) == 0 {

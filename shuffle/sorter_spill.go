@@ -47,7 +47,11 @@ func (s *sorter) spill(ctx context.Context, need int64) error {
 	if s.stream != nil {
 		s.halt()
 	}
-	return s.free(ctx, need)
+	err := s.free(ctx, need)
+	if s.failure != nil { // The records are lost, and nobody should have to wait for Close.
+		s.dropBatches()
+	}
+	return err
 }
 
 // The methods below need s.mu.
@@ -75,6 +79,17 @@ func (s *sorter) free(ctx context.Context, need int64) error {
 		}
 	}
 	return s.failure
+}
+
+// dropBatches frees the records in memory, but for those of the open batch.
+func (s *sorter) dropBatches() {
+	for len(s.jobs) > 0 {
+		<-s.jobs[0].done
+		s.retire()
+	}
+	s.drainTable()
+	freeBatches(s.batches)
+	s.batches = nil
 }
 
 // spillAll leaves the sorter with runs and no memory.

@@ -183,14 +183,10 @@ func (s *sorter) discard() {
 	defer s.mu.Unlock()
 	s.seal()
 	s.endStream()
-	for len(s.jobs) > 0 {
-		<-s.jobs[0].done
-		s.retire()
-	}
-	freeBatches(s.batches)
+	s.dropBatches()
 	s.freeWorkspaces()
 	closeRuns(s.runs)
-	s.runs, s.batches = nil, nil
+	s.runs = nil
 }
 
 // The methods below need s.mu.
