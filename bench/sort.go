@@ -21,7 +21,10 @@ const (
 	sortLine   = 100 // bytes, with the newline
 	sortLines  = 5_000_000
 	sortMemory = 64 * mib
-	sortBuffer = 256 * kib // for reading the input and writing the output
+	sortBuffer = 256 * kib
+	// outputBuffer is small, as GNU sort's is. Large writes take large pages, which a virtual
+	// machine may have given back to its host, and then cost up to four times as much.
+	outputBuffer = 16 * kib
 )
 
 func init() {
@@ -162,7 +165,7 @@ func sortWithBlockd(ctx context.Context, in, out, dir string) (err error) {
 		return err
 	}
 	defer f.Close()
-	w := bufio.NewWriterSize(f, sortBuffer)
+	w := bufio.NewWriterSize(f, outputBuffer)
 	for rec, err := range sorter.Sorted(ctx) {
 		if err != nil {
 			return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"os"
+	"slices"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -80,8 +81,11 @@ func (r *bareRun) copyTo(output *os.File) error {
 		if crc32.Checksum(piece, sortChecksum) != sum {
 			return errors.New("a run is damaged")
 		}
-		if _, err := output.WriteAt(piece, at); err != nil {
-			return err
+		for part := range slices.Chunk(piece, outputBuffer) {
+			if _, err := output.WriteAt(part, at); err != nil {
+				return err
+			}
+			at += int64(len(part))
 		}
 	}
 	return nil
