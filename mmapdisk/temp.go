@@ -81,7 +81,8 @@ func (t *Temp) Append(ctx context.Context, p []byte) error {
 
 	var first []byte
 	if len(t.tail) > 0 { // Readers do not look past its length.
-		first, p = append(t.tail, p[:tempChunk-len(t.tail)]...), p[tempChunk-len(t.tail):]
+		first = t.tail[:tempChunk]
+		p = p[copy(first[len(t.tail):], p):]
 	}
 	whole := len(p) &^ (tempChunk - 1)
 	sums, err := t.writeChunks(ctx, first, p[:whole])
