@@ -49,14 +49,15 @@ func (a *allocator) newResident(ctx context.Context, size int64, need necessity)
 
 // allocateResident is newResident once the account has been charged.
 func (a *allocator) allocateResident(ctx context.Context, size int64, need necessity) (*resident, error) {
-	data, err := a.allocate(ctx, int(size), need)
-	if err != nil {
-		return nil, err
-	}
-	self, err := a.allocate(ctx, residentSize, need)
-	if err != nil {
-		a.memory.arena.Free(data)
-		return nil, err
+	data, self, err := a.memory.arena.AllocPair(int(size), residentSize)
+	if err != nil { // One at a time, they can be evicted for.
+		if data, err = a.allocate(ctx, int(size), need); err != nil {
+			return nil, err
+		}
+		if self, err = a.allocate(ctx, residentSize, need); err != nil {
+			a.memory.arena.Free(data)
+			return nil, err
+		}
 	}
 	r := residentIn(self)
 	r.Data = data
