@@ -79,6 +79,19 @@ func TestTheMarkIsSetAgainWhenItsFileHasBeenLost(t *testing.T) {
 	r.wantError(r.syncPlain(), verdict.ErrLost)
 }
 
+func TestAFileThatWasAboutToGoIsNotMissed(t *testing.T) {
+	r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
+	r.put("large", 20_000, straightToDisk)
+	r.reopen()
+	path, _ := r.locate("large", 0)
+	block, err := r.Get(t.Context(), "large")
+	r.must(err)
+	defer block.Close()
+	r.delete("large")
+	r.must(os.Remove(path))
+	r.put("next", 100, forPlain)
+}
+
 func TestTheJournalWorksOnAFullDisk(t *testing.T) {
 	r := newRig(t, blockd.Options{Disk: 4 << 20})
 	for i := 0; ; i++ {

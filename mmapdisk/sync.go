@@ -168,6 +168,10 @@ func (sy *syncer) fsync(ctx context.Context, s *segment) error {
 	}
 	if errors.Is(err, errMissing) {
 		sy.ledger.checkOpenFiles(ctx, s.dir)
+		if s.unwanted.Load() && s.dir.present(ctx) { // An unlink may have outlasted its caller.
+			s.dir.noteDeletes()
+			return nil
+		}
 	}
 
 	l := sy.ledger

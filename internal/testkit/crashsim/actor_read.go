@@ -182,6 +182,9 @@ func (a *actor) recover() {
 		if r.edition == nil {
 			f.secure(kill)
 		} else if !a.disks.dead {
+			if r.edition.unacked { // No Sync has to speak for it.
+				r.edition.asked = 0
+			}
 			r.edition.disowned, r.edition.unacked = false, false
 			f.secure(powerCut)
 		}
