@@ -1,22 +1,27 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd/bench/harness"
 )
 
-// bareVariable makes this program the bare server. It has the address, and the size and
-// number of the blocks.
+// bareVariable makes this program the bare server. It has the size and number of the
+// blocks, the address, and the path of a Unix socket.
 const bareVariable = "BENCH_BARE_SERVER"
+
+const bareOrder = "%d %d %q %q"
 
 func init() {
 	if order := os.Getenv(bareVariable); order != "" {
@@ -28,9 +33,9 @@ func init() {
 // serveBare is what plain Go can do: a goroutine for each connection reads a block's number,
 // and writes the block from memory. It has no framing, no index, no checksum and no timeout.
 func serveBare(order string) error {
-	var addr string
+	var addr, path string
 	var size, count int
-	if _, err := fmt.Sscan(order, &addr, &size, &count); err != nil {
+	if _, err := fmt.Sscanf(order, bareOrder, &size, &count, &addr, &path); err != nil {
 		return err
 	}
 	blocks, err := unix.Mmap(-1, 0, size*count, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
@@ -41,14 +46,36 @@ func serveBare(order string) error {
 	for i := range count {
 		copy(blocks[i*size:], payload(i, size))
 	}
-	l, err := net.Listen("tcp", addr)
-	for err == nil {
-		var conn net.Conn
-		if conn, err = l.Accept(); err == nil {
-			go answerBare(conn, blocks, size)
-		}
+	socket, socketErr := net.Listen("unix", path)
+	port, portErr := (&net.ListenConfig{Control: useReno}).Listen(context.Background(), "tcp", addr)
+	if err := errors.Join(socketErr, portErr); err != nil {
+		return err
 	}
-	return err
+	failed := make(chan error)
+	for _, l := range []net.Listener{socket, port} {
+		go func() { failed <- acceptBare(l, blocks, size) }()
+	}
+	return <-failed
+}
+
+func useReno(_, _ string, raw syscall.RawConn) (err error) {
+	controlErr := raw.Control(func(fd uintptr) {
+		err = unix.SetsockoptString(int(fd), unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
+	})
+	return errors.Join(controlErr, err)
+}
+
+func acceptBare(l net.Listener, blocks []byte, size int) error {
+	for {
+		conn, err := l.Accept()
+		if err != nil {
+			return err
+		}
+		if socket, ok := conn.(*net.UnixConn); ok {
+			_ = socket.SetWriteBuffer(2 * mib) // as the daemon does; a refusal costs only speed
+		}
+		go answerBare(conn, blocks, size)
+	}
 }
 
 func answerBare(conn net.Conn, blocks []byte, size int) {
@@ -78,24 +105,30 @@ type bareConn struct {
 	buffer []byte
 }
 
-func startBare(env *harness.Env, size, count, callers int) (*harness.Server, cache, error) {
+// bareRemote is the bare server, reached over the network "tcp" or "unix".
+func bareRemote(name, network string, size, callers int) remote {
+	return remote{name, func(env *harness.Env) (*harness.Server, cache, error) { return startBare(env, network, size, callers) }}
+}
+
+func startBare(env *harness.Env, network string, size, callers int) (*harness.Server, cache, error) {
 	addr, addrErr := harness.FreeAddr()
 	self, selfErr := os.Executable()
-	if err := errors.Join(addrErr, selfErr); err != nil {
+	dir, dirErr := env.TempDir()
+	if err := errors.Join(addrErr, selfErr, dirErr); err != nil {
 		return nil, nil, err
 	}
-	cmd := exec.Command(self)
-	cmd.Env = append(os.Environ(), fmt.Sprintf("%s=%s %d %d", bareVariable, addr, size, count))
+	cmd, path := exec.Command(self), filepath.Join(dir, "socket")
+	cmd.Env = append(os.Environ(), bareVariable+"="+fmt.Sprintf(bareOrder, size, len(servedIDs(env, size)), addr, path))
 	server, err := env.StartServer(addr, cmd)
 	if err != nil {
 		return nil, nil, err
 	}
-	if err := server.SetCongestion("reno"); err != nil {
-		return nil, nil, err
+	if network == "unix" {
+		addr = path
 	}
 	c := bareClient{make(chan *bareConn, min(callers, bareConns))}
 	for range cap(c.conns) {
-		conn, err := net.Dial("tcp", addr)
+		conn, err := net.Dial(network, addr)
 		if err != nil {
 			return nil, nil, err
 		}

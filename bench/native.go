@@ -55,9 +55,7 @@ func nativeReads(env *harness.Env, size, callers int) (contenders, error) {
 	if callers > 1 { // a lone caller has nothing to pipeline
 		remotes = append(remotes, remote{"redis-pipelined", startPipelinedRedis})
 	}
-	remotes = append(remotes, remote{"bare", func(env *harness.Env) (*harness.Server, cache, error) {
-		return startBare(env, size, len(servedIDs(env, size)), callers)
-	}})
+	remotes = append(remotes, bareRemote("bare", "tcp", size, callers))
 	return remoteContenders(env, remotes, size, callers)
 }
 
@@ -70,7 +68,7 @@ func remoteContenders(env *harness.Env, remotes []remote, size, callers int) (cs
 		if err != nil {
 			return nil, err
 		}
-		c.Reference = r.name == "bare"
+		c.Reference = strings.HasPrefix(r.name, "bare")
 		cs = append(cs, c)
 	}
 	return cs, nil

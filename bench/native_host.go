@@ -9,11 +9,16 @@ import (
 
 func init() {
 	setup := func(env *harness.Env, size int) (contenders, error) {
-		return remoteContenders(env, []remote{{"socket", startDaemonOnSocket}, {"tcp", startDaemon}}, size, 1)
+		return remoteContenders(env, []remote{
+			{"socket", startDaemonOnSocket}, {"tcp", startDaemon}, bareRemote("bare-socket", "unix", size, 1), bareRemote("bare-tcp", "tcp", size, 1),
+		}, size, 1)
+	}
+	cases := bySize(setup, goal{4 * kib, 1.1}, goal{64 * kib, 1.1}, goal{mib, 1.2}, goal{16 * mib, 3})
+	for i := range cases {
+		cases[i].Targets = append(cases[i].Targets, harness.Target{Of: "bare-socket", Against: "bare-tcp"})
 	}
 	harness.Register(harness.Suite{
-		Name: "host", About: "one Go client reads random blocks from blockd over its Unix socket, and over TCP",
-		Cases: bySize(setup, goal{4 * kib, 1.1}, goal{64 * kib, 1.1}, goal{mib, 1.2}, goal{16 * mib, 3}),
+		Name: "host", About: "one Go client reads random blocks from blockd over its Unix socket, and over TCP", Cases: cases,
 	})
 }
 
