@@ -3,6 +3,7 @@ package client_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -13,10 +14,12 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/internal/frame"
 	"github.com/blockd/blockd/net/internal/servertest"
+	"github.com/blockd/blockd/net/server"
 	"github.com/blockd/blockd/typed"
 )
 
@@ -135,4 +138,17 @@ func slowValue(t *testing.T, store *blockd.Store, id string) (encoding <-chan st
 	codec := stuckCodec{typed.String(), make(chan struct{}), make(chan struct{})}
 	must(t, typed.New[string](store, codec).Put(t.Context(), id, "a value"))
 	return codec.encoding, func() { close(codec.proceed) }
+}
+
+func TestALoneCallerLeavesToTheWriterWhatTheSocketCannotTake(t *testing.T) {
+	authority := certtest.New()
+	for serving, trust := range map[*tls.Config]*tls.Config{nil: nil, authority.Config("server"): authority.Config("")} {
+		s := servertest.Start(t, servertest.Config{Server: server.Options{TLS: serving}})
+		c := dial(t, s.URL, client.Options{TLS: trust, Retries: -1, KeepAlive: time.Hour})
+		must(t, client.ShrinkSocket(c))
+		for i := range uint64(10) {
+			data := blocktest.Data(i, frame.ChunkSize)
+			must(t, errors.Join(c.Put(t.Context(), "a", data), c.View(t.Context(), "a", equals(data))))
+		}
+	}
 }
