@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,8 +55,9 @@ func TestTheFirstReleaseWorksWithThisOneBothWaysRound(t *testing.T) {
 		source, err := os.ReadFile("testdata/first_client_test.go")
 		must(t, err)
 		writeFile(t, filepath.Join(tree, "internal", "mixed", "mixed_test.go"), string(source))
+		later := daemontest.Command(t)
 		cmd := exec.CommandContext(t.Context(), "go", "test", "-C", tree, "-count=1", "-v", "./internal/mixed")
-		cmd.Env = append(daemontest.Command(t).Env, "LATER_DAEMON="+daemontest.Command(t).Path)
+		cmd.Env = slices.Concat(later.Env, []string{"LATER_DAEMON=" + later.Path})
 		if r := daemontest.Run(t, cmd); r.Code != 0 || !strings.Contains(r.Stdout, "--- PASS: TestAgainstALaterDaemon/") {
 			t.Error(r.Stdout, r.Stderr)
 		}

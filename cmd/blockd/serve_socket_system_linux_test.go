@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -131,7 +132,7 @@ func TestThePythonReader(t *testing.T) {
 	serve := daemontest.Serve(t, t.TempDir(), "--socket", socket, "--users", users)
 	daemontest.Start(t, serve)
 	cmd := exec.CommandContext(t.Context(), pythonWithArrow(t), "-B", "-W", "error", "-m", "unittest", "test_blockd_reader")
-	cmd.Dir, cmd.Env = "../../examples/python", append(serve.Env, "BLOCKD="+serve.Path, "SOCKET="+socket, "TOKEN="+token)
+	cmd.Dir, cmd.Env = "../../examples/python", slices.Concat(serve.Env, []string{"BLOCKD=" + serve.Path, "SOCKET=" + socket, "TOKEN=" + token})
 	if r := daemontest.Run(t, cmd); r.Code != 0 || strings.Contains(r.Stderr, "Ran 0 tests") {
 		t.Error(r.Stderr)
 	}

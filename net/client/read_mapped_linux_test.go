@@ -45,11 +45,12 @@ func inPlace(t *testing.T, b []byte) bool {
 	return false
 }
 
-func wantView(t *testing.T, c *client.Client, id string, want []byte, mapped bool) {
+// wantView views the block "a".
+func wantView(t *testing.T, c *client.Client, want []byte, mapped bool) {
 	t.Helper()
-	must(t, c.View(t.Context(), id, func(b []byte) error {
+	must(t, c.View(t.Context(), "a", func(b []byte) error {
 		if got := inPlace(t, b); got != mapped || !bytes.Equal(b, want) {
-			return fmt.Errorf("%s has the wrong bytes, or in place is %v", id, got)
+			return fmt.Errorf("the bytes are wrong, or in place is %v", got)
 		}
 		return nil
 	}))
@@ -92,12 +93,12 @@ func TestOnlyAPlainBlockWithItsOwnFileIsReadInPlace(t *testing.T) {
 			must(t, reader.Put(t.Context(), "a", c.data, blockd.WithLevel(c.level)))
 			unsaved := s.Store.Stats().Unsaved
 			for range 6 { // some come as a lone caller's
-				wantView(t, reader, "a", c.data, c.mapped)
+				wantView(t, reader, c.data, c.mapped)
 			}
 			if now := s.Store.Stats().Unsaved; !c.mapped && now != unsaved {
 				t.Errorf("a block that was copied was written too: %d bytes were unsaved, and now %d", unsaved, now)
 			}
-			wantView(t, dial(t, s.URL, client.Options{}), "a", c.data, false)
+			wantView(t, dial(t, s.URL, client.Options{}), c.data, false)
 		})
 	}
 }
@@ -106,7 +107,7 @@ func TestAViewInPlaceHasNoLimitAndRespectsExpiry(t *testing.T) {
 	_, c := onSocket(t, blockd.Options{}, client.Options{MaxView: 100})
 	data := blocktest.Data(1, ownFile)
 	must(t, errors.Join(c.Put(t.Context(), "a", data), c.Put(t.Context(), "brief", data, diskOnly, blockd.WithTTL(time.Millisecond))))
-	wantView(t, c, "a", data, true)
+	wantView(t, c, data, true)
 	time.Sleep(2 * time.Millisecond)
 	wantErr(t, c.View(t.Context(), "brief", ignore), blockd.ErrNotFound)
 }
@@ -166,8 +167,8 @@ func TestABlockInMemoryIsCopiedIfItsFileIsDamaged(t *testing.T) {
 	data := blocktest.Data(1, ownFile)
 	must(t, errors.Join(c.Put(t.Context(), "a", data), c.Sync(t.Context())))
 	blocktest.Flip(t, s.Dir, data, ownFile/2)
-	wantView(t, c, "a", data, false)
-	wantView(t, c, "a", data, true) // it has been written again
+	wantView(t, c, data, false)
+	wantView(t, c, data, true) // it has been written again
 }
 
 func TestAFileThatIsCutShortFailsItsReadersAndKillsNone(t *testing.T) {
@@ -245,7 +246,7 @@ func TestABlockIsCopiedIfItsDescriptorIsLostOnTheWay(t *testing.T) {
 	})
 	c, data := dial(t, "unix://"+proxy.Addr().String(), client.Options{}), blocktest.Data(1, ownFile)
 	must(t, c.Put(t.Context(), "a", data))
-	wantView(t, c, "a", data, false)
+	wantView(t, c, data, false)
 	block, err := c.Get(t.Context(), "a")
 	must(t, err)
 	defer block.Close()

@@ -62,9 +62,9 @@ const (
 	InPlace
 )
 
-// Alone, in Get, Read, Put and Delete, says that the client's requests have been coming one
-// by one, so the next will hardly come before this one is answered. It is only for a server
-// that KnowsAlone.
+// Alone is a flag of Get, Read, Put and Delete. It says that the client's requests have been
+// coming one by one, so the next will hardly come before this one is answered. It is only for
+// a server that KnowsAlone.
 const Alone Flags = 128
 
 // Features are what a server can do beyond the first release. It names them in its Hello.
