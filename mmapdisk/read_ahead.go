@@ -127,6 +127,10 @@ func (s *segment) request(ctx context.Context, st stretch) {
 		l.pager.learn(true) // Its reader should wait in a system call, and keep its scan going.
 		if part.length() == vfs.Stride {
 			s.preload(ctx, part.from)
+			// One page tells that it has worked, and asking for all would look each of them up.
+			if middle := (stretch{part.from + vfs.Stride/2, part.from + vfs.Stride/2 + 1}).pages(mem); middle != nil && vfs.InMemory(middle) {
+				continue
+			}
 		}
 		if s.advise(ctx, vfs.Request, part.pages(mem)) != nil {
 			return
