@@ -18,11 +18,11 @@ import (
 // lockingPackages are the directories of the packages that a put runs through.
 var lockingPackages = []string{".", "arena", "evict", "index", "mmapdisk", "unified"}
 
-// lockCalls says of a method whether it takes a lock or gives it up. Shared locks are
-// left out: they hold up no other put.
+// lockCalls says of a method whether it takes a lock or gives it up. The store's gate, which
+// a put only tries and only Close waits for, is left out.
 var lockCalls = map[string]bool{
-	"Lock": true, "TryLock": true, "Take": true, "TryTake": true,
-	"Unlock": false, "Give": false, "unlock": false,
+	"Lock": true, "TryLock": true, "RLock": true, "Take": true, "TryTake": true,
+	"Unlock": false, "RUnlock": false, "Give": false, "unlock": false,
 }
 
 // A place is a line of a file, whose path starts at the module's root.
@@ -134,10 +134,15 @@ func (f *finder) lockOf(call *ast.CallExpr) (lock string, taken bool) {
 	if method.Sel.Name == "unlock" { // a type's own way to give up its mutex
 		return f.typeOf(method.X) + ".mu", false
 	}
-	if field, ok := method.X.(*ast.SelectorExpr); ok {
-		return f.typeOf(field.X) + "." + field.Sel.Name, taken
+	field, ok := method.X.(*ast.SelectorExpr)
+	if !ok {
+		return "", false
 	}
-	return "", false
+	lock = f.typeOf(field.X) + "." + field.Sel.Name
+	if strings.HasPrefix(method.Sel.Name, "R") {
+		lock += ".shared"
+	}
+	return lock, taken
 }
 
 func (f *finder) typeOf(x ast.Expr) string {
