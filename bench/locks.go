@@ -77,7 +77,7 @@ func lockShares(path string, sections sections) (harness.Sample, error) {
 		return nil, err
 	}
 	var total float64
-	shares := harness.Sample{}
+	shares := harness.Sample{lockedShare: 0}
 	for _, sample := range p.Sample {
 		count, storeWide := float64(sample.Value[0]), false
 		total += count
@@ -89,7 +89,7 @@ func lockShares(path string, sections sections) (harness.Sample, error) {
 			shares[lockedShare] += count
 		}
 	}
-	if shares[lockedShare] == 0 {
+	if len(shares) == 1 {
 		return nil, fmt.Errorf("none of %.0f samples is inside a lock: is this program built from the source in ..?", total)
 	}
 	for unit := range shares {
