@@ -365,6 +365,59 @@ func TestASyncLooksForTheFilesThatTheBackgroundSynced(t *testing.T) {
 	}
 }
 
+// removeWithoutRoom puts a block too large to be copied, and removes its file.
+func removeWithoutRoom(t *testing.T, options ...blockd.PutOption) *rig {
+	r := newRig(t, blockd.Options{Disk: 4 << 20})
+	r.put("other", 100, straightToDisk)
+	r.put("large", 2200<<10, append(options, straightToDisk)...)
+	r.must(r.read("large"))
+	path, _ := r.locate("large", 0)
+	r.must(os.Remove(path))
+	return r
+}
+
+func TestARemovedFileThatFindsNoRoomFailsOneSync(t *testing.T) {
+	for _, options := range [][]blockd.PutOption{nil, {blockd.Durable()}} {
+		inFakeTime(t, func(t *testing.T) {
+			r := removeWithoutRoom(t, options...)
+			err := r.Sync(t.Context())
+			if !errors.Is(err, verdict.ErrLost) || !strings.Contains(err.Error(), "disk full") {
+				t.Fatalf("Sync gives %v", err)
+			}
+			r.sync()
+			r.wantAll()
+
+			r.reopen()
+			r.wantLost("large")
+		})
+	}
+}
+
+func TestARemovedFileIsStillRescuedAfterItsLossWasTold(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := newRig(t, blockd.Options{Disk: 4 << 20})
+		r.putMany("block", 2, 1400<<10)
+		path, _ := r.locate("block1", 0)
+		r.must(errors.Join(r.read("block1"), os.Remove(path)))
+		r.wantError(r.Sync(t.Context()), verdict.ErrLost)
+		r.delete("block0")
+		time.Sleep(time.Minute)
+		r.kill()
+		r.open()
+		r.wantAll()
+	})
+}
+
+func TestPlainCallersHearOfARemovedFileThatCloseCouldNotRescue(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		r := removeWithoutRoom(t, forPlain, blockd.Durable())
+		r.wantError(r.Close(), verdict.ErrLost)
+		r.open()
+		r.wantError(r.syncPlain(), verdict.ErrLost)
+		r.must(r.syncPlain())
+	})
+}
+
 func TestASyncTellsOfARemovedDiskAfterTheBackgroundHasSynced(t *testing.T) {
 	for _, pause := range []time.Duration{0, 7 * time.Second} {
 		inFakeTime(t, func(t *testing.T) {

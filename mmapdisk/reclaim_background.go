@@ -2,6 +2,7 @@ package mmapdisk
 
 import (
 	"context"
+	"errors"
 	"time"
 )
 
@@ -72,7 +73,8 @@ func (r *reclaimer) rescueAll(ctx context.Context) {
 	}
 }
 
-// rescueNow evacuates suspect segments for a caller who cannot wait for the background.
+// rescueNow evacuates segments in doubt for a caller who cannot wait for the background,
+// and writes off those that it cannot.
 func (r *reclaimer) rescueNow(ctx context.Context, suspects []*segment) error {
 	if err := r.turn.Take(ctx); err != nil {
 		return err
@@ -87,11 +89,30 @@ func (r *reclaimer) rescueNow(ctx context.Context, suspects []*segment) error {
 		return err
 	}
 	for _, s := range suspects {
-		if r.dueForRescue(s, time.Now(), false) {
-			r.tryEvacuate(ctx, s)
+		err := r.evacuateInDoubt(ctx, s)
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
+			r.postpone(ctx, s, err)
+			r.ledger.writeOff(s, err)
 		}
 	}
-	return ctx.Err()
+	return nil
+}
+
+// evacuateInDoubt does nothing if another has dealt with the segment meanwhile.
+func (r *reclaimer) evacuateInDoubt(ctx context.Context, s *segment) error {
+	r.ledger.mu.Lock()
+	inDoubt, movable := s.inDoubt(), r.owner != nil && s.state == sealed
+	r.ledger.mu.Unlock()
+	switch {
+	case !inDoubt:
+		return nil
+	case !movable:
+		return errors.New("they cannot be moved yet")
+	}
+	return r.evacuate(ctx, s)
 }
 
 // rescueOne evacuates one of the suspect segments, and reports whether it could.

@@ -45,3 +45,27 @@ func TestEvictionLeavesWhatTheOwnerKeeps(t *testing.T) {
 		})
 	}
 }
+
+func TestNothingIsEvictedIfAnotherHasJustMadeRoom(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const blocks = 10
+		k := openKeeper(t, Options{Limit: 4 << 20, Evict: true, Env: vfs.Env{OpenDir: faultfs.New().OpenDir}}, t.TempDir())
+		for i := range blocks {
+			check(t, k.put(fmt.Sprint(i), noise(0, 100<<10)))
+		}
+		time.Sleep(time.Minute)
+
+		var tries int
+		check(t, k.reclaimer.reclaimUntil(t.Context(), need{bytes: 1}, func() error {
+			if tries++; tries > 1 {
+				return nil
+			}
+			k.delete("5")
+			synctest.Wait() // The background removes its file before the reclaimer hears that the disk was full.
+			return ErrFull
+		}))
+		if left := len(k.ids()); left != blocks-1 {
+			t.Errorf("%d blocks are left, want %d", left, blocks-1)
+		}
+	})
+}

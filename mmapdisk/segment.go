@@ -94,6 +94,7 @@ type segment struct {
 	temporary   bool          // its one record is not meant to be found by Open
 	mutilated   bool          // its file is missing or cut short
 	evacuated   bool          // nothing in it is any id's latest record
+	writtenOff  bool          // its records have been reported as lost, though they may be read
 	retryAt     time.Time     // when to try again to compact or remove it
 	counted     tally         // its part of ledger.total
 	aged        *list.Element // in ledger.byAge

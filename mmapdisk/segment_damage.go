@@ -1,6 +1,7 @@
 package mmapdisk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,28 +9,35 @@ import (
 
 // Inspect looks whether the files that hold versions from first on are still there, and
 // moves out of those that are not whatever can still be read. The rest goes to
-// [Owner.Sweep]. The caller must hold nothing that [Owner.Claim] waits for.
+// [Owner.Sweep]. If a file's records cannot be moved, as on a full disk, it fails once to
+// say that they count as lost. The caller must hold nothing that [Owner.Claim] waits for.
 func (d *Disk) Inspect(ctx context.Context, first uint64) error {
 	l := &d.ledger
 	recent := func(s *segment) bool { return s.live > 0 && s.versions.last >= first && !s.dir.isAside() }
 	for _, s := range l.segmentsWhere(recent) {
 		l.checkFile(ctx, s)
 	}
-	inDoubt := func(s *segment) bool { return recent(s) && s.mutilated && !s.evacuated }
-	if len(l.segmentsWhere(inDoubt)) == 0 {
-		return ctx.Err()
+	inDoubt := func(s *segment) bool { return recent(s) && s.inDoubt() }
+	if len(l.segmentsWhere(inDoubt)) > 0 {
+		for _, dir := range l.dirs { // The copies must not go to files that are gone too.
+			l.checkOpenFiles(ctx, dir)
+		}
+		if err := d.reclaimer.rescueNow(ctx, l.segmentsWhere(inDoubt)); err != nil {
+			return err
+		}
 	}
-	for _, dir := range l.dirs { // The copies must not go to files that are gone too.
-		l.checkOpenFiles(ctx, dir)
+	// Records that are left in such a file have successors, which may be newer than the caller's sync.
+	if len(l.segmentsWhere(func(s *segment) bool { return recent(s) && s.mutilated && s.evacuated })) > 0 {
+		if err := d.syncer.syncAll(ctx); err != nil {
+			return err
+		}
 	}
-	if err := d.reclaimer.rescueNow(ctx, l.segmentsWhere(inDoubt)); err != nil {
-		return err
-	}
-	if left := l.segmentsWhere(inDoubt); len(left) > 0 {
-		return fmt.Errorf("%s is gone or cut short, and its blocks are not written elsewhere yet", left[0].path())
-	}
-	return nil
+	return cmp.Or(ctx.Err(), l.takeLost())
 }
+
+// inDoubt reports whether records have lost their file, and have been neither moved nor
+// reported. ledger.mu is held.
+func (s *segment) inDoubt() bool { return s.mutilated && s.live > 0 && !s.evacuated && !s.writtenOff }
 
 // checkFile distrusts a segment whose file is missing or shorter than its records.
 func (l *ledger) checkFile(ctx context.Context, s *segment) {
@@ -95,6 +103,26 @@ func (l *ledger) noteEvacuated(s *segment) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.evacuated = true
+	l.stopSyncingRecords(s)
+}
+
+// writeOff reports as lost the records of a segment in doubt, which could not be moved. They
+// are served and their rescue goes on, but they make no more syncs fail.
+func (l *ledger) writeOff(s *segment, cause error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !s.inDoubt() {
+		return
+	}
+	s.writtenOff = true
+	l.stopSyncingRecords(s)
+	l.log.Error("cannot save the blocks of a segment that is gone or cut short", "file", s.path(), "error", cause)
+	l.lost = fmt.Errorf("%s is gone or cut short, and its blocks could not be written elsewhere: %w", s.path(), cause)
+	l.tellListener(s.versions, l.lost)
+}
+
+// stopSyncingRecords has syncs pass over the records of a suspect segment. l.mu is held.
+func (l *ledger) stopSyncingRecords(s *segment) {
 	if changes, ok := l.unsynced[s]; ok && s.suspect {
 		l.unsynced[s] = changes &^ changedRecords
 	}
