@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -276,6 +277,23 @@ func TestAFailedSyncIsNotRetriedIntoSuccess(t *testing.T) {
 		r.open()
 		r.wantAll()
 	})
+}
+
+// The block is still in memory when its record turns out to be lost, and nothing writes it again.
+func TestCloseTellsOfABlockThatItsOwnSyncHasLost(t *testing.T) {
+	r := newRig(t, blockd.Options{})
+	r.put("block", 1000)
+	var failed atomic.Bool
+	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+		if call.Op == faultfs.Sync && !failed.Swap(true) {
+			r.flip("block", 500)
+			return syscall.EIO
+		}
+		return do()
+	})
+	r.wantError(r.Close(), verdict.ErrLost)
+	r.open()
+	r.wantLost("block")
 }
 
 func TestDurablePutsShareTheirSyncs(t *testing.T) {

@@ -157,12 +157,18 @@ func (s *Store) Close() error {
 	_, scratchErr := s.table.removePrefix(ctx, backend.Scratch)
 	writes := s.window.Span()
 	inspectErr := s.inspect(ctx, writes)
+	unsavedAgain := s.table.unsavedAgain.Load()
 	saveErr := s.spiller.saveAll(ctx)
 	deletesErr := s.absentees.recordDeletes(ctx)
 	if saveErr == nil && deletesErr == nil {
 		s.journal.close(ctx)
 	}
 	err := errors.Join(valuesErr, scratchErr, inspectErr, saveErr, deletesErr, s.release())
+	if err == nil && s.table.unsavedAgain.Load() != unsavedAgain {
+		loss := verdict.Loss{Span: verdict.From(0), Cause: "a block's record was found damaged too late to write it again"}
+		s.table.losses.Add(loss)
+		err = loss.Err()
+	}
 	if err := cmp.Or(err, s.table.unseen.Judge(writes)); err != nil {
 		return fmt.Errorf("close store: %w", err)
 	}

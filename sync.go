@@ -121,6 +121,7 @@ func (s *Store) inspect(ctx context.Context, writes verdict.Span) error {
 
 func (s *Store) save(ctx context.Context) error {
 	began := s.table.newVersion() // It is above the receipts of all the writes that have returned.
+	unsavedAgain := s.table.unsavedAgain.Load()
 
 	// Whatever fails, the rest is still worth syncing.
 	valuesErr := s.heap.Sync(ctx)
@@ -130,7 +131,7 @@ func (s *Store) save(ctx context.Context) error {
 	if err := errors.Join(valuesErr, saveErr, deletesErr); err != nil {
 		return err
 	}
-	if syncErr == nil {
+	if syncErr == nil && s.table.unsavedAgain.Load() == unsavedAgain {
 		s.journal.noteSaved(began)
 	}
 	return syncErr

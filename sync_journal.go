@@ -186,7 +186,8 @@ func (j *journal) close(ctx context.Context) {
 	if !j.used() {
 		return
 	}
-	if err := j.disk.Sync(ctx); err == nil { // Otherwise closing the disk reports it.
+	// A block that loses its record meanwhile is unsaved again. Close reports that, and a failure.
+	if err := j.disk.Sync(ctx); err == nil && j.table.memory.unsaved.empty() {
 		j.noteSaved(j.table.newVersion())
 	}
 	j.update(ctx)

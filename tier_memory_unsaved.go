@@ -19,6 +19,8 @@ type unsavedList struct {
 	_              [64]byte // Other cores' counting would take the line from the lock's holder.
 }
 
+func (u *unsavedList) empty() bool { return u.bytes.Load() == 0 }
+
 // add lists r. If it replaces an unsaved version, it takes that one's place: a
 // Sync that has begun owes the disk that version or a later one.
 func (u *unsavedList) add(r, replaced *resident) {
