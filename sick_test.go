@@ -394,18 +394,23 @@ func TestARemovedFileThatFindsNoRoomFailsOneSync(t *testing.T) {
 }
 
 func TestARemovedFileIsStillRescuedAfterItsLossWasTold(t *testing.T) {
-	inFakeTime(t, func(t *testing.T) {
-		r := newRig(t, blockd.Options{Disk: 4 << 20})
-		r.putMany("block", 2, 1400<<10)
-		path, _ := r.locate("block1", 0)
-		r.must(errors.Join(r.read("block1"), os.Remove(path)))
-		r.wantError(r.Sync(t.Context()), verdict.ErrLost)
-		r.delete("block0")
-		time.Sleep(time.Minute)
-		r.kill()
-		r.open()
-		r.wantAll()
-	})
+	for _, end := range []func(*rig){
+		func(r *rig) { time.Sleep(time.Minute); r.kill() },
+		func(r *rig) { r.must(r.Close()) },
+	} {
+		inFakeTime(t, func(t *testing.T) {
+			r := newRig(t, blockd.Options{Disk: 4 << 20})
+			r.putMany("block", 2, 1400<<10)
+			path, _ := r.locate("block1", 0)
+			r.must(errors.Join(r.read("block1"), os.Remove(path)))
+			r.wantError(r.Sync(t.Context()), verdict.ErrLost)
+			synctest.Wait()
+			r.delete("block0")
+			end(r)
+			r.open()
+			r.wantAll()
+		})
+	}
 }
 
 func TestPlainCallersHearOfARemovedFileThatCloseCouldNotRescue(t *testing.T) {

@@ -65,8 +65,8 @@ func (r *reclaimer) step(ctx context.Context, quiet bool) bool {
 	return r.compactOne(ctx, 1.0/8)
 }
 
-// rescueAll is the last try, at Close, for the suspect segments whose writes are not
-// synced. The workers have stopped, so it needs no turn.
+// rescueAll is the last try, at Close, for the suspect segments that are not synced or
+// have lost their files. The workers have stopped, so it needs no turn.
 func (r *reclaimer) rescueAll(ctx context.Context) {
 	for more := true; more; {
 		more = r.rescueOne(ctx, true)
@@ -158,7 +158,7 @@ func (r *reclaimer) dueForRescue(s *segment, now time.Time, closing bool) bool {
 		return false
 	}
 	if closing {
-		return r.ledger.atRisk(s)
+		return r.ledger.atRisk(s) || s.mutilated && !s.evacuated
 	}
 	return now.After(s.retryAt)
 }
