@@ -51,6 +51,8 @@ func (p *headParser) parseLine(line string) bool {
 		if path, err = url.PathUnescape(path); err != nil {
 			return false
 		}
+	} else {
+		path = strings.Clone(path) // a store may keep the id, which must not keep the whole head
 	}
 	p.request.Method, p.request.RequestURI = method, target
 	p.url.Path, p.url.RawQuery = path, query

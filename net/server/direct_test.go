@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -130,6 +131,36 @@ func (h suite) TestAPanicEndsOnlyItsConnection(t *testing.T) {
 	must(t, s.Stop())
 	if !strings.Contains(log.String(), "a bug") {
 		t.Errorf("the log: %s", &log)
+	}
+}
+
+// A hoarder is a store that keeps the ids it is asked for, as a cluster does.
+type hoarder struct {
+	*blockd.Store
+	ids chan string
+}
+
+func (s hoarder) Stat(ctx context.Context, id string, options ...blockd.ReadOption) (blockd.Info, error) {
+	s.ids <- id
+	return s.Store.Stat(ctx, id, options...)
+}
+
+func (h suite) TestAnIDThatIsKeptDoesNotKeepItsHead(t *testing.T) {
+	const requests, padding = 2000, 3500
+	ids := make(chan string, requests)
+	p := connect(t, h.start(t, servertest.Config{Wrap: func(s *blockd.Store) server.Store { return hoarder{s, ids} }}))
+	heap := func() int64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return int64(stats.HeapAlloc)
+	}
+	before := heap()
+	for range requests {
+		p.do(404, "HEAD /v1/blocks/a", nil, "Cookie: "+strings.Repeat("x", padding))
+	}
+	if added := heap() - before; len(ids) != requests || added > requests*padding/2 {
+		t.Errorf("%d ids of one byte hold %d bytes", len(ids), added)
 	}
 }
 
