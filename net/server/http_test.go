@@ -171,6 +171,7 @@ func (h suite) TestRefusalsNameTheirCause(t *testing.T) {
 		{507, "PUT /v1/blocks/a", "Content-Length: 1000000000\r\nExpect: 100-continue", "disk full"},
 		{400, "DELETE /v1/blocks/a?b", "", `"b"`},
 		{400, "DELETE /v1/blocks/a", `If-Match: "1"`, "If-Match"},
+		{400, "DELETE /v1/blocks?prefix=a", `If-Match: "1"`, "If-Match"},
 		{400, "DELETE /v1/blocks", "", "empty"},
 		{400, "DELETE /v1/blocks?prefix=", "", "empty"},
 		{400, "GET /v1/blocks?limit=0", "", "limit"},

@@ -101,6 +101,9 @@ func (h *handler) delete(r request) error {
 }
 
 func (h *handler) deletePrefix(r request) error {
+	if err := r.refuseHeaders("If-Match", "If-None-Match"); err != nil {
+		return err
+	}
 	n, err := h.store.DeletePrefix(r.forPlain(), r.query.Get("prefix"))
 	if err != nil {
 		return err
