@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 	"unsafe"
@@ -110,6 +112,52 @@ func TestAViewInPlaceHasNoLimitAndRespectsExpiry(t *testing.T) {
 	wantView(t, c, data, true)
 	time.Sleep(2 * time.Millisecond)
 	wantErr(t, c.View(t.Context(), "brief", ignore), blockd.ErrNotFound)
+}
+
+// A copy is no way out here, since MaxView does not allow one.
+func TestAViewInPlaceIsNotFailedByAPutThatOvertakesIt(t *testing.T) {
+	s, c := onSocket(t, blockd.Options{}, client.Options{MaxView: 100})
+	versions := [][]byte{blocktest.Data(1, ownFile), blocktest.Data(2, ownFile)}
+	must(t, s.Store.Put(t.Context(), "a", versions[0]))
+	var views atomic.Int64
+	blocktest.InParallel(t, 3, func(worker int) (err error) {
+		defer views.Store(math.MaxInt32) // which ends the others
+		for i := 0; err == nil && views.Load() < 100; i++ {
+			if worker == 0 {
+				err = s.Store.Put(t.Context(), "a", versions[i%2])
+				continue
+			}
+			views.Add(1)
+			err = c.View(t.Context(), "a", func(b []byte) error {
+				if bytes.Equal(b, versions[0]) {
+					return nil
+				}
+				return equals(versions[1])(b)
+			})
+		}
+		return err
+	})
+}
+
+func TestAReadInPlaceIsAUseAndItsMappingOutlivesEviction(t *testing.T) {
+	s, c := onSocket(t, blockd.Options{Memory: 16 << 20, Disk: 48 << 20, EvictWhenFull: true}, client.Options{})
+	hot, cold := blocktest.Data(1, ownFile), blocktest.Data(2, ownFile)
+	must(t, errors.Join(c.Put(t.Context(), "a", hot), c.Put(t.Context(), "cold", cold)))
+	held, err := c.Get(t.Context(), "cold")
+	must(t, err)
+	defer held.Close()
+	slice, err := held.Slice(0, ownFile)
+	must(t, err)
+
+	other := blocktest.Data(3, ownFile)
+	for i := range 80 {
+		must(t, s.Store.Put(t.Context(), fmt.Sprint(i), other))
+		wantView(t, c, hot, true)
+	}
+	_, err = c.Stat(t.Context(), "cold")
+	if wantErr(t, err, blockd.ErrNotFound); !inPlace(t, slice) || !bytes.Equal(slice, cold) {
+		t.Error("the reader has a copy, or other bytes")
+	}
 }
 
 func TestAMappingOutlivesItsBlockAndItsDaemon(t *testing.T) {

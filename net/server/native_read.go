@@ -42,8 +42,16 @@ func (c *call) get() error {
 			return err
 		}
 	}
-	if c.wantsFile() {
+	for c.wantsFile() {
 		if shared, err := c.share(); shared || err != nil {
+			return err
+		}
+		if c.takesCopy() || !c.overtaken() {
+			break
+		}
+		c.handle.release()
+		c.handle = nil
+		if err := c.open(); err != nil {
 			return err
 		}
 	}

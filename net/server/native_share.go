@@ -45,6 +45,22 @@ func (c *call) share() (shared bool, err error) {
 	return err == nil, c.ctx.Err()
 }
 
+// takesCopy reports whether the client can do with c's open version even without its file.
+func (c *call) takesCopy() bool {
+	req := &c.request
+	return req.Limit >= c.handle.block.Size() || req.Flags&frame.Partial != 0 || req.Version != 0
+}
+
+// overtaken reports whether c's open version is in memory, and has been replaced or deleted.
+// Such a version is never given a file, but its successor can be.
+func (c *call) overtaken() bool {
+	if _, inMemory := c.handle.resident(); !inMemory {
+		return false
+	}
+	now, err := c.session.store.Stat(c.ctx, c.request.ID)
+	return errors.Is(err, blockd.ErrNotFound) || err == nil && now.Version != c.handle.block.Info().Version
+}
+
 func (c *call) attachFile(ctx context.Context) error {
 	file, err := c.handle.lender.Share(ctx, c.request.Flags&frame.Verify != 0)
 	if err != nil {
