@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"runtime"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -87,6 +89,37 @@ func TestALoneCallerThatWaitsHoldsUpNobody(t *testing.T) {
 	must(t, c.View(t.Context(), "a", equals(data)))
 	proceed()
 	must(t, <-slow)
+}
+
+// stackWith returns the stack of a goroutine that is inside the named function.
+func stackWith(function string) string {
+	all := make([]byte, 1<<20)
+	for stack := range strings.SplitSeq(string(all[:runtime.Stack(all, true)]), "\n\n") {
+		if strings.Contains(stack, function+"(") {
+			return stack
+		}
+	}
+	return ""
+}
+
+func TestALoneCallChangesGoroutinesAtNeitherEnd(t *testing.T) {
+	s := servertest.Start(t, servertest.Config{Uncounted: true})
+	c := dial(t, s.URL, client.Options{})
+	// It may take another try, because a pause between calls ends the caller's spell.
+	blocktest.Eventually(t, "the caller reads its reply, and the session's reader serves it", func() bool {
+		id := fmt.Sprint(rand.Uint64())
+		encoding, proceed := slowValue(t, s.Store, id)
+		done := make(chan error)
+		go func() {
+			beAlone(t, c)
+			done <- c.View(t.Context(), id, ignore)
+		}()
+		<-encoding
+		caller, callee := stackWith("(*Client).View"), stackWith("stuckCodec.Encode")
+		proceed()
+		must(t, <-done)
+		return strings.Contains(caller, "(*Reader).Next(") && strings.Contains(callee, "(*session).read(")
+	})
 }
 
 func TestAClientThatFallsIdleNoticesTheEndOfItsConnection(t *testing.T) {

@@ -93,6 +93,9 @@ func (l *link) visit(ctx context.Context, x *exchange, waits func() bool) {
 		l.readOne()
 	}
 	l.guest = guest{}
+	if waits() && ctx.Err() != nil { // it may have left a frame half read, so no more may land
+		l.abandon(x, ctx.Err())
+	}
 	if l.needsReader() {
 		l.summon()
 	}
