@@ -22,15 +22,17 @@ PATIENCE = 30  # seconds for which the daemon may be silent
 MAX_ID = 1024
 
 
-def view(path: str, block: str, *, token: str = "", verify: bool = False) -> memoryview:
-    """Return a block's bytes, read-only, from the daemon whose socket is at path.
+def view(
+    path: str | os.PathLike[str], block: str, *, token: str = "", verify: bool = False
+) -> memoryview:
+    """Return a block's bytes, read-only, from the daemon at path, or at unix://path.
 
     A large block is mapped from its file, and any other is copied. The bytes stay
     valid while anything refers to them, also past a delete or a restart. With verify,
     the daemon checks them even if it has before. A missing block is a KeyError, and
     any other failure an OSError.
     """
-    token = token.strip()
+    path, token = os.fspath(path).removeprefix("unix://"), token.strip()
     if not 0 < len(block.encode()) <= MAX_ID or not token.isprintable():
         raise ValueError(f"an id has 1 to {MAX_ID} bytes, and a token is one line")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
@@ -54,7 +56,10 @@ class _Connection(socket.socket):
         super().close()
 
     def open(self) -> None:
-        self.connect(self.path)
+        try:
+            self.connect(self.path)
+        except OSError as cause:
+            raise OSError(cause.errno, cause.strerror or str(cause), self.path) from None
         self.settimeout(PATIENCE)
 
     def map(self, block: str, headers: dict[str, str], verify: bool) -> memoryview | None:

@@ -72,6 +72,11 @@ class ReaderTest(unittest.TestCase):
                     self.assertTrue(data.readonly and data == want, (size, level))
         self.assertEqual(descriptors(), before)
 
+    def test_the_socket_is_named_as_elsewhere(self) -> None:
+        blockd("put", "a", data=b"bytes")
+        self.assertEqual(view(f"unix://{SOCKET}", "a", token=TOKEN), b"bytes")
+        self.assertEqual(view(pathlib.Path(SOCKET), "a", token=TOKEN), b"bytes")
+
     def test_failures_name_their_cause(self) -> None:
         with self.assertRaisesRegex(KeyError, "missing"):
             view(SOCKET, "missing", token=TOKEN)
@@ -81,5 +86,5 @@ class ReaderTest(unittest.TestCase):
             view(SOCKET, "\x01hidden", token=TOKEN)
         with self.assertRaisesRegex(ValueError, "1 to 1024"):
             view(SOCKET, "a" * 100_000, token=TOKEN)
-        with self.assertRaises(FileNotFoundError):
+        with self.assertRaisesRegex(FileNotFoundError, "-none"):
             view(SOCKET + "-none", "a")
