@@ -17,20 +17,27 @@ type sparkFlags struct {
 	SparkNoTLS      bool            `name:"spark-no-tls" help:"Keep --tls-cert off Spark's port."`
 }
 
-func (f *sparkFlags) read(in invocation) (s daemon.Spark, err error) {
+func (f *sparkFlags) read(invocation) (s daemon.Spark, err error) {
 	switch {
 	case f.SparkListen == "" && (f.SparkDirs != nil || f.SparkSecretFile != "" || f.SparkRemoveIdle != 0 || f.SparkNoTLS):
 		return s, usageError("the other --spark flags need --spark-listen")
 	case f.SparkListen != "" && f.SparkDirs == nil:
 		return s, usageError("--spark-listen needs --spark-dirs: the directories in Spark's spark.local.dir")
 	}
-	// The service checks these too, but only after the store has been created.
-	for _, dir := range f.SparkDirs {
-		if _, err := os.Stat(dir + "/."); err != nil {
-			return s, inFlag("--spark-dirs", err)
+	s = daemon.Spark{
+		Listen: f.SparkListen, Plain: f.SparkNoTLS, SecretFile: f.SparkSecretFile,
+		Options: spark.Options{Dirs: f.SparkDirs, RemoveIdle: time.Duration(f.SparkRemoveIdle)},
+	}
+	return s, inFlag("--spark-dirs", anyExists(f.SparkDirs))
+}
+
+// anyExists fails if there are directories and all are missing. The service checks that
+// too, but only after the store has been created.
+func anyExists(dirs []string) (err error) {
+	for _, dir := range dirs {
+		if _, err = os.Stat(dir + "/."); err == nil {
+			break
 		}
 	}
-	s = daemon.Spark{Listen: f.SparkListen, Plain: f.SparkNoTLS, Options: spark.Options{Dirs: f.SparkDirs, RemoveIdle: time.Duration(f.SparkRemoveIdle)}}
-	s.Options.Secret, err = f.SparkSecretFile.Secret(in.log)
-	return s, inFlag("--spark-secret-file", err)
+	return err
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
 	"github.com/blockd/blockd/internal/testkit/sparktest"
@@ -125,6 +126,28 @@ func TestSparkSecretAndTLS(t *testing.T) {
 		if d.Stop(); strings.Contains(d.Log(), "two words") {
 			t.Error("the secret is in the log")
 		}
+	}
+}
+
+func TestSparkSecretFollowsItsFile(t *testing.T) {
+	file := writeFile(t, t.TempDir()+"/secret", "old")
+	d := startSpark(t, "--spark-secret-file", file, "--spark-dirs", t.TempDir()+"/missing")
+	e, before := sparktest.Executor{App: "app", ID: "1", Dirs: []string{d.root}}, d.dial()
+	must(t, before.SASL("app", "old", "auth"))
+
+	writeFile(t, file, "the new one\n")
+	blocktest.Eventually(t, "the new secret is taken", func() bool { return d.dial().SASL("app", "the new one", "auth") == nil })
+	if err := d.dial().SASL("app", "old", "auth"); err == nil {
+		t.Error("the old secret is still taken")
+	}
+	_, err := before.Call(e.Register())
+	must(t, err)
+
+	must(t, os.Remove(file))
+	blocktest.Eventually(t, "the loss is logged", func() bool { return strings.Contains(d.Log(), "--spark-secret-file: open") })
+	must(t, d.dial().SASL("app", "the new one", "auth"))
+	if s := d.stats(); s.MissingDirs != 1 {
+		t.Errorf("%+v", s)
 	}
 }
 

@@ -76,7 +76,7 @@ func (s *Service) scan(ctx context.Context, id string, scan scanner) (App, []*ex
 	executors, active := s.registry.app(id)
 	layouts := make([]*localdirs.Layout, len(executors))
 	for i, e := range executors {
-		layouts[i] = e.layout
+		layouts[i] = e.footprint
 	}
 	usage, err := scan(ctx, layouts)
 	if usage.Written.After(active) {

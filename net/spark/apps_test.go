@@ -165,3 +165,62 @@ func TestIdleApplicationsAreRemoved(t *testing.T) {
 	f = f.restart(sweepOften, func(s *setup) { s.RemoveIdle = time.Millisecond })
 	f.await("all are removed", func(s Stats) bool { return s.Apps == 0 && s.FilesRemoved == 11 })
 }
+
+func TestAFullStoreTakesRegistrationsAndSavesThemLater(t *testing.T) {
+	small := func(s *setup) { s.store.Disk = 4 * mebibyte }
+	f := start(t, small, sweepOften)
+	for size, i := 256<<10, 0; size > 0; i++ {
+		if err := f.store.Put(t.Context(), fmt.Sprint("fill/", i), make([]byte, size), blockd.Durable()); err != nil {
+			blocktest.WantError(t, err, blockd.ErrDiskFull)
+			size /= 8
+		}
+	}
+	e := f.executor("app", "1")
+	f.wantLog("cannot save the registration")
+	wantBlocks(t, f.dial(), e.Open("rdd_2_0"), "hello")
+
+	must(t, errorOf(f.store.DeletePrefix(t.Context(), "fill/")))
+	registered := f.registry.find(record{App: "app", Executor: "1"})
+	blocktest.Eventually(t, "it is saved", func() bool { return !registered.unsaved.Load() })
+	f = f.restart(small)
+	wantBlocks(t, f.dial(), e.Open("rdd_2_0"), "hello")
+}
+
+func TestAMissingDirectoryIsReportedAndServedOnceItIsThere(t *testing.T) {
+	disks, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
+	must(t, os.Symlink(disks, link))
+	f := start(t, sweepOften, func(s *setup) {
+		s.dir = t.TempDir()
+		s.Dirs = []string{link + "/late", filepath.Join(s.dir, rootName)}
+	})
+	f.wantLog(link + "/late")
+	f.await("it is counted", func(s Stats) bool { return s.MissingDirs == 1 })
+	wantBlocks(t, f.dial(), f.executor("app", "1").Open("rdd_2_0"), "hello")
+
+	late := sparktest.Executor{App: "app", ID: "2", Dirs: []string{disks + "/late/blockmgr"}}
+	must(t, late.Write("rdd_2_0", []byte("late")))
+	wantReply(t, f.dial(), late.Register())
+	wantBlocks(t, f.dial(), late.Open("rdd_2_0"), "late")
+	f.await("it is no longer counted", func(s Stats) bool { return s.MissingDirs == 0 })
+}
+
+func TestTheFormerDirectoriesOfAnExecutorAreCleanedUp(t *testing.T) {
+	f := start(t)
+	first, gone := f.executor("app", "1"), f.executor("app", "1")
+	must(t, os.RemoveAll(filepath.Dir(gone.Dirs[0])))
+	third, last := f.executor("app", "1"), f.executor("app", "1")
+	wantReply(t, f.dial(), last.Register())
+	if former := f.registry.find(record{App: "app", Executor: "1"}).record.Former; !slices.Equal(former, slices.Concat(first.Dirs, third.Dirs)) {
+		t.Errorf("the former directories are %q", former)
+	}
+	must(t, os.RemoveAll(filepath.Dir(last.Dirs[0])))
+
+	f = f.restart(sweepOften)
+	f.awaitSweep(f.root) // which must not forget it
+	wantFailure(t, errorOf(f.dial().Blocks(last.Open("rdd_2_0"), toMemory)), "no such file")
+	f.wantApps("app:1:10:164")
+	must(t, errorOf(f.RemoveApp(t.Context(), "app")))
+	if exists(first.Path("rdd_2_0")) || exists(third.Path("rdd_2_0")) {
+		t.Error("files are left")
+	}
+}

@@ -55,11 +55,12 @@ type conn struct {
 }
 
 func newConn(ctx context.Context, s *Service, socket net.Conn) *conn {
+	secret, needed := s.secret()
 	c := &conn{
 		service: s,
 		socket:  outlet.New(socket, s.limits.stall, nil),
-		auth:    handshake.New(s.options.Secret),
-		trusted: len(s.options.Secret) == 0,
+		auth:    handshake.New(secret),
+		trusted: !needed,
 		opened:  time.Now(),
 		streams: map[int64]*stream{},
 	}

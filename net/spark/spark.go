@@ -43,11 +43,15 @@ import (
 // Options configure a [Service]. Only Dirs is required.
 type Options struct {
 	// Dirs are the directories under which executors keep their files. The
-	// service reads and deletes nothing outside them.
+	// service reads and deletes nothing outside them. One that is missing is
+	// logged, and served once it is there. It is an error if all are missing.
 	Dirs []string
 	// Secret, unless empty, is Spark's spark.authenticate.secret. Each
 	// connection must then begin by proving that it knows it.
 	Secret []byte
+	// CurrentSecret, if set, takes the place of Secret. It is asked for each new
+	// connection, so the secret can change. While it is empty, nobody can connect.
+	CurrentSecret func() []byte
 	// TLS, if set, is spoken on every connection from the first byte.
 	TLS *tls.Config
 	// RemoveIdle, unless zero, is the time after which an application that has
@@ -103,6 +107,7 @@ type Service struct {
 	files    *localdirs.Files
 	registry *registry
 	counts   counts
+	missing  []bool // for each of options.Dirs; see checkDirs
 
 	served atomic.Bool
 	// lastStream starts at random, so that no two streams share an id, even
@@ -141,10 +146,14 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 		log:     options.Logger,
 		noisy:   throttle.Logger(options.Logger),
 		memory:  newMemory(store),
+		missing: make([]bool, len(options.Dirs)),
 		conns:   map[*conn]struct{}{},
 	}
 	if s.log == nil {
 		s.log = s.noisy
+	}
+	if faults := s.checkDirs(); len(faults) == len(options.Dirs) {
+		return nil, errors.Join(faults...)
 	}
 	s.files = localdirs.New(localdirs.Options{
 		Descriptors: limits.descriptors,
@@ -153,9 +162,17 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 		BeforeRead:  limits.beforeRead,
 	})
 	s.lastStream.Store(rand.Int64N(1 << 50))
-	s.registry = &registry{store: store, roots: roots, limit: limits.registry, apps: map[string]*app{}}
+	s.registry = &registry{store: store, roots: roots, limit: limits.registry, log: s.noisy, apps: map[string]*app{}}
 	s.registry.changing.SetRank(lockorder.SparkExecutor)
-	return s, s.registry.load(ctx, s.noisy)
+	return s, s.registry.load(ctx)
+}
+
+// secret returns what a connection that is opened now must know.
+func (s *Service) secret() (secret []byte, needed bool) {
+	if s.options.CurrentSecret != nil {
+		return s.options.CurrentSecret(), true
+	}
+	return s.options.Secret, len(s.options.Secret) > 0
 }
 
 // Serve answers Spark on l until ctx ends or l fails. Then it closes l and all

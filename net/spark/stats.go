@@ -8,12 +8,14 @@ import (
 
 // Stats are a service's figures. Sizes are in bytes, and counts run from [New].
 type Stats struct {
-	// These six are the present state.
+	// These seven are the present state.
 	Apps        int64 `json:"apps"`
 	Executors   int64 `json:"executors"`
 	Connections int64 `json:"connections"`
 	Streams     int64 `json:"streams"`
 	OpenFiles   int64 `json:"open_files"`
+	// MissingDirs counts those of Options.Dirs that are not there.
+	MissingDirs int64 `json:"missing_dirs"`
 	// MemoryUsed is the service's part of the store's MemoryUsed.
 	MemoryUsed int64 `json:"memory_used"`
 
@@ -50,7 +52,7 @@ type Stats struct {
 }
 
 type counts struct {
-	streams                              atomic.Int64
+	streams, missingDirs                 atomic.Int64
 	registrations, dirLookups, diagnoses atomic.Int64
 	fetches                              [protocol.ByRange + 1]atomic.Int64
 	blocks, cached, streamed             atomic.Int64
@@ -78,6 +80,7 @@ func (s *Service) Stats() Stats {
 	c := &s.counts
 	stats := Stats{
 		Streams:          c.streams.Load(),
+		MissingDirs:      c.missingDirs.Load(),
 		MemoryUsed:       s.memory.used(),
 		Registrations:    c.registrations.Load(),
 		DirLookups:       c.dirLookups.Load(),

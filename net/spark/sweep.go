@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
 // sweep cleans up until ctx ends. No message says that an executor or an
@@ -18,22 +20,53 @@ func (s *Service) sweep(ctx context.Context) {
 		}
 		s.files.Trim()
 		s.memory.trim()
+		s.checkDirs()
 		for _, id := range s.registry.appIDs() {
-			err := errors.Join(s.forgetGone(ctx, id), s.removeIfIdle(ctx, id))
+			err := errors.Join(s.forgetGone(ctx, id), s.removeIfIdle(ctx, id), s.saveUnsaved(ctx, id))
 			if ctx.Err() != nil {
 				return
 			}
 			if err != nil {
-				s.noisy.Warn("cannot clean up after a Spark application", "app", id, "error", err)
+				s.noisy.Warn("cannot look after a Spark application", "app", id, "error", err)
 			}
 		}
 	}
 }
 
+// checkDirs notes which of the directories are missing, and logs each change. Only one
+// goroutine at a time may call it.
+func (s *Service) checkDirs() (faults []error) {
+	for i, dir := range s.options.Dirs {
+		err := localdirs.CheckRoot(dir)
+		switch {
+		case err != nil && !s.missing[i]:
+			s.log.Error("cannot serve Spark's files from a directory until it is there", "dir", dir, "error", err)
+		case err == nil && s.missing[i]:
+			s.log.Info("a directory of Spark's files is there now", "dir", dir)
+		}
+		s.missing[i] = err != nil
+		if err != nil {
+			faults = append(faults, err)
+		}
+	}
+	s.counts.missingDirs.Store(int64(len(faults)))
+	return faults
+}
+
+func (s *Service) saveUnsaved(ctx context.Context, id string) error {
+	executors, _ := s.registry.app(id)
+	for _, e := range executors {
+		if err := s.registry.saveAgain(ctx, e); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (s *Service) forgetGone(ctx context.Context, id string) error {
 	executors, _ := s.registry.app(id)
 	for _, e := range executors {
-		if time.Since(e.since) < s.limits.sweep || !e.layout.Gone() {
+		if time.Since(e.since) < s.limits.sweep || !e.footprint.Gone() {
 			continue
 		}
 		if err := s.registry.forget(ctx, e); err != nil {

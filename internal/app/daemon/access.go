@@ -17,8 +17,9 @@ type Access struct {
 
 // A guard holds what the files of Access say. A part is nil if its files were not named.
 type guard struct {
-	rules *watched[auth.Rules]
-	tls   *watched[tls.Config]
+	rules       *watched[auth.Rules]
+	tls         *watched[tls.Config]
+	sparkSecret *watched[[]byte]
 }
 
 func (a Access) load() (guard, error) {

@@ -16,7 +16,7 @@ import (
 const reloadEvery = 500 * time.Millisecond
 
 // A watched value comes from files, and follows their changes.
-type watched[T auth.Rules | tls.Config] struct {
+type watched[T auth.Rules | tls.Config | []byte] struct {
 	what    string
 	paths   []string
 	load    func() (*T, error)
@@ -72,7 +72,7 @@ func (w *watched[T]) reload(asked bool, log *slog.Logger) {
 // follow reloads what has changed, and everything at each signal, until ctx ends.
 func (g guard) follow(ctx context.Context, signals <-chan os.Signal, log *slog.Logger) {
 	var tick <-chan time.Time
-	if g.rules != nil || g.tls != nil {
+	if g != (guard{}) {
 		tick = time.Tick(reloadEvery)
 	}
 	for {
@@ -87,5 +87,6 @@ func (g guard) follow(ctx context.Context, signals <-chan os.Signal, log *slog.L
 		}
 		g.rules.reload(asked, log)
 		g.tls.reload(asked, log)
+		g.sparkSecret.reload(asked, log)
 	}
 }

@@ -43,6 +43,9 @@ func Run(ctx context.Context, c Config) error {
 	if err != nil {
 		return err
 	}
+	if g.sparkSecret, err = c.Spark.loadSecret(log); err != nil {
+		return err
+	}
 	c.Server.Logger, c.Server.Rules, c.Server.TLS = log, g.currentRules(), g.serverTLS()
 
 	// The ports come first, so that a daemon that cannot start creates nothing, and so

@@ -2,12 +2,14 @@ package daemon
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"net"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/app/config"
 	"github.com/blockd/blockd/net/server"
 	"github.com/blockd/blockd/net/spark"
 )
@@ -16,10 +18,29 @@ import (
 type Spark struct {
 	Listen  string
 	Options spark.Options
+	// SecretFile, unless empty, is followed as the files of Access are.
+	SecretFile config.Path
 	// Plain keeps the daemon's TLS off Spark's port.
 	Plain bool
 
 	listener net.Listener
+}
+
+// loadSecret returns nil if there is no file.
+func (s *Spark) loadSecret(log *slog.Logger) (*watched[[]byte], error) {
+	if s.SecretFile == "" {
+		return nil, nil
+	}
+	w := &watched[[]byte]{what: "Spark's secret", paths: []string{string(s.SecretFile)}, load: func() (*[]byte, error) {
+		secret, err := s.SecretFile.Secret(log)
+		if err != nil {
+			return nil, fmt.Errorf("--spark-secret-file: %w", err)
+		}
+		return &secret, nil
+	}}
+	s.Options.CurrentSecret = func() []byte { return *w.current.Load() }
+	_, err := w.refresh()
+	return w, err
 }
 
 func (s *Spark) listen(access Access, g guard, log *slog.Logger) (err error) {
@@ -29,7 +50,7 @@ func (s *Spark) listen(access Access, g guard, log *slog.Logger) (err error) {
 	if !s.Plain {
 		s.Options.TLS = g.sparkTLS()
 	}
-	s.listener, _, err = access.listen("--spark-listen", s.Listen, s.Options.Secret != nil, "--spark-secret-file", log)
+	s.listener, _, err = access.listen("--spark-listen", s.Listen, s.SecretFile != "", "--spark-secret-file", log)
 	return err
 }
 
@@ -51,7 +72,7 @@ func (s *Spark) serveBeside(ctx context.Context, store *blockd.Store, log *slog.
 		return err
 	}
 	log.Info("serving Spark", "address", s.listener.Addr(), "dirs", s.Options.Dirs, "executors", service.Stats().Executors,
-		"secret", s.Options.Secret != nil, "tls", s.Options.TLS != nil)
+		"secret", s.SecretFile != "", "tls", s.Options.TLS != nil)
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return service.Serve(ctx, s.listener) })
 	group.Go(func() error { return serve(ctx, sparkExtension(service)) })

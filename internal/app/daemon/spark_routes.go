@@ -46,6 +46,7 @@ func measureSpark(f figures.Sheet, s spark.Stats) {
 	f.Gauge("spark_apps", "Applications with a registered executor.", s.Apps)
 	f.Gauge("spark_executors", "Registered executors.", s.Executors)
 	f.Gauge("spark_connections", "Open connections from Spark.", s.Connections)
+	f.Gauge("spark_missing_dirs", "Directories of --spark-dirs that are not there.", s.MissingDirs)
 	f.Counter("spark_fetches_total", "Requests for blocks.", s.Fetches)
 	f.Counter("spark_sent_blocks_total", "Blocks sent.", s.BlocksSent)
 	f.Counter("spark_sent_bytes_total", "Size of the blocks sent.", s.BytesSent)

@@ -34,31 +34,40 @@ func Lasting(err error) bool {
 // a slash.
 type Roots []string
 
-// NewRoots checks that the paths are directories. A path that goes through a
-// link counts under both of its names, because Spark registers the real one.
+// NewRoots returns the roots at the paths, which need not exist yet. A path that goes
+// through a link counts under both of its names, because Spark registers the real one.
 func NewRoots(paths []string) (Roots, error) {
 	var roots Roots
 	for _, path := range paths {
-		info, err := os.Stat(path)
-		if err != nil {
-			return nil, err
-		}
-		if !info.IsDir() {
-			return nil, fmt.Errorf("%s is not a directory", path)
-		}
 		named, err := filepath.Abs(path)
 		if err != nil {
 			return nil, err
 		}
-		resolved, err := filepath.EvalSymlinks(named)
-		if err != nil {
-			return nil, err
-		}
-		roots = append(roots, withSlash(named), withSlash(resolved))
+		roots = append(roots, withSlash(named), withSlash(resolve(named)))
 	}
 	// The longest first: a root may be reached by a link that lies in another.
 	slices.SortFunc(roots, func(a, b string) int { return len(b) - len(a) })
 	return roots, nil
+}
+
+// resolve follows the links in as much of an absolute path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	if parent := filepath.Dir(path); parent != path {
+		return filepath.Join(resolve(parent), filepath.Base(path))
+	}
+	return path
+}
+
+// CheckRoot returns an error unless path is a directory.
+func CheckRoot(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && !info.IsDir() {
+		return fmt.Errorf("%s is not a directory", path)
+	}
+	return err
 }
 
 func withSlash(dir string) string { return strings.TrimSuffix(dir, "/") + "/" }
