@@ -28,7 +28,7 @@ func (a transferArgs) Validate() error {
 type putCmd struct {
 	transferArgs
 	Level    blockd.Level     `placeholder:"LEVEL" help:"Where blocks may be kept: memory-and-disk (the default), memory or disk."`
-	TTL      *config.Duration `placeholder:"DURATION" help:"Delete the blocks after this long, such as 90s or 12h."`
+	TTL      *config.Duration `placeholder:"DURATION" help:"Delete the blocks after this long, such as 90s, 12h or 7d."`
 	Durable  bool             `help:"Return only when the blocks would survive a power cut."`
 	Replicas *int             `placeholder:"N" help:"How many nodes of a cluster are to keep the blocks."`
 	IfAbsent bool             `help:"Keep a block that exists: fail, or with -r skip the file."`
@@ -75,7 +75,8 @@ func (c *putCmd) Run(in invocation) error {
 
 type getCmd struct {
 	transferArgs
-	Stale bool `help:"In a cluster, let the node use locations that it remembers. It works while etcd is down."`
+	Stale  bool `help:"In a cluster, let the node use locations that it remembers. It works while etcd is down."`
+	Verify bool `env:"-" help:"Verify the checksums of all that is read from disk, even if that has been done before."`
 	storeFlags
 }
 
@@ -91,6 +92,9 @@ func (c *getCmd) Run(in invocation) error {
 	if c.Stale {
 		options = append(options, blockd.Stale())
 	}
+	if c.Verify {
+		options = append(options, blockd.Verify())
+	}
 	return c.with(in, func(out cli.Console, s cli.Store) error {
 		if c.Recursive {
 			return out.GetTree(in.ctx, s, c.ID, c.File, options...)
@@ -101,7 +105,7 @@ func (c *getCmd) Run(in invocation) error {
 
 type lsCmd struct {
 	Prefix string `arg:"" optional:"" help:"List only the ids that start with this."`
-	Long   bool   `short:"l" help:"Show size and tier too."`
+	Long   bool   `short:"l" help:"Show size, tier and expiry too."`
 	storeFlags
 }
 
@@ -119,11 +123,21 @@ func (c *statCmd) Run(in invocation) error {
 }
 
 type rmCmd struct {
-	ID        string `arg:"" help:"The block's id; with -r, a prefix."`
-	Recursive bool   `short:"r" env:"-" help:"Delete every block whose id starts with the prefix."`
+	ID        string   `arg:"" help:"The block's id; with -r, a prefix."`
+	More      []string `arg:"" optional:"" sep:"none" help:"Further ids or prefixes."`
+	Recursive bool     `short:"r" env:"-" help:"Delete every block whose id starts with the prefix."`
+	DryRun    bool     `short:"n" env:"-" help:"Print the ids that would be deleted, and delete nothing."`
 	storeFlags
 }
 
+func (*rmCmd) Help() string {
+	return `Examples:
+
+	blockd rm notes/today notes/yesterday
+	blockd rm -r --dry-run site/`
+}
+
 func (c *rmCmd) Run(in invocation) error {
-	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Remove(in.ctx, s, c.ID, c.Recursive) })
+	removal := cli.Removal{IDs: append([]string{c.ID}, c.More...), Recursive: c.Recursive, DryRun: c.DryRun}
+	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Remove(in.ctx, s, removal) })
 }

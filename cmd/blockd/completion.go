@@ -1,18 +1,21 @@
 package main
 
 import (
-	"github.com/willabides/kongplete"
+	"cmp"
+	"os"
 )
 
-// completionCmd hides the library's command, whose --uninstall does nothing.
-type completionCmd struct{}
-
-func (completionCmd) Help() string {
-	return `Example:
-
-	eval "$(blockd completion)"`
+type completionCmd struct {
+	Shell string `arg:"" optional:"" help:"bash, zsh or fish (default: the one in SHELL)."`
 }
 
-func (completionCmd) Run(in invocation) error {
-	return new(kongplete.InstallCompletions).BeforeApply(in.parsed)
+func (completionCmd) Help() string {
+	return `Examples:
+
+	eval "$(blockd completion bash)"
+	blockd completion fish | source`
+}
+
+func (c *completionCmd) Run(in invocation) error {
+	return in.console.Completion(cmp.Or(c.Shell, os.Getenv("SHELL")))
 }

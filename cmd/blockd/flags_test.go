@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
@@ -17,7 +19,7 @@ func TestEveryFlagIsRecordedAndDocumented(t *testing.T) {
 	app := newParser().Model
 	for _, command := range append(app.Leaves(false), app.Node) {
 		if command != app.Node {
-			lines = append(lines, command.Summary())
+			lines = append(lines, usages(*command)...)
 		}
 		for _, flag := range command.Flags {
 			line := cmp.Or(command.Path(), app.Name) + " " + flag.String()
@@ -28,4 +30,15 @@ func TestEveryFlagIsRecordedAndDocumented(t *testing.T) {
 		}
 	}
 	blocktest.WantRecorded(t, "testdata/flags.txt", lines)
+}
+
+// usages returns a command's summary, and those that lack its optional arguments one by
+// one. So adding such an argument breaks no promise.
+func usages(command kong.Node) []string {
+	all := []string{command.Summary()}
+	for n := len(command.Positional); n > 0 && !command.Positional[n-1].Required; n-- {
+		command.Positional = command.Positional[:n-1]
+		all = append(all, command.Summary())
+	}
+	return all
 }

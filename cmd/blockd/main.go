@@ -28,22 +28,24 @@ const (
 )
 
 type commands struct {
-	Config string `placeholder:"FILE" help:"TOML file whose keys are the names of flags."`
+	Config      string      `placeholder:"FILE" help:"TOML file whose keys are the names of flags."`
+	ShowVersion versionFlag `name:"version" env:"-" help:"Print the version."`
 
 	Serve      serveCmd      `cmd:"" help:"Run the daemon."`
 	Put        putCmd        `cmd:"" help:"Store a file as a block, or with -r a directory as many."`
 	Get        getCmd        `cmd:"" help:"Write a block to a file, or with -r many to a directory."`
 	Ls         lsCmd         `cmd:"" help:"List blocks in id order."`
 	Stat       statCmd       `cmd:"" help:"Describe a block."`
-	Rm         rmCmd         `cmd:"" help:"Delete a block, or with -r all under a prefix."`
+	Rm         rmCmd         `cmd:"" help:"Delete blocks, or with -r all under some prefixes."`
 	Status     statusCmd     `cmd:"" help:"Show the store's figures."`
 	Check      checkCmd      `cmd:"" help:"Read every block of a store that is not in use, and list any damage."`
 	Rekey      rekeyCmd      `cmd:"" help:"Change the key of an encrypted store that is not in use."`
 	User       userCmd       `cmd:"" help:"Edit a users file."`
 	Drain      drainCmd      `cmd:"" help:"Move all replicas off a node of a cluster."`
-	Completion completionCmd `cmd:"" help:"Print what makes your login shell complete commands and flags."`
+	Completion completionCmd `cmd:"" help:"Print what makes a shell complete commands and flags."`
 	Spark      sparkCmd      `cmd:"" help:"Look after the shuffle service."`
 	Version    versionCmd    `cmd:"" help:"Print the version."`
+	Help       helpCmd       `cmd:"" help:"Explain a command."`
 }
 
 const examples = `

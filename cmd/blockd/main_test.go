@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
@@ -93,7 +94,7 @@ func TestCommandsOnBlocks(t *testing.T) {
 		if r := u.ok(large, "put", "a/piped"); r != (daemontest.Result{}) {
 			t.Errorf("put printed %+v", r)
 		}
-		u.ok("", "put", "a/file", writeFile(t, filepath.Join(work, "in"), "small"), "--level", "Disk", "--ttl", "1h", "--durable")
+		u.ok("", "put", "a/file", writeFile(t, filepath.Join(work, "in"), "small"), "--level", "Disk", "--ttl", "7d", "--durable")
 		u.ok("", "put", "b", "-", "--if-absent")
 		u.fails(1, "exists", "put", "b", "--if-absent")
 		u.fails(1, "put -r", "put", "b", work)
@@ -105,12 +106,15 @@ func TestCommandsOnBlocks(t *testing.T) {
 		wantFile(t, filepath.Join(work, "out"), "small")
 
 		u.prints("a/file\na/piped\nb\n", "ls")
-		u.prints("           5  disk    a/file\n", "ls", "-l", "a/f")
 		u.prints("[]\n", "ls", "c", "--json")
 		info := decode[blockd.Info](t, u.ok("", "stat", "a/file", "--json"))
 		listed := decode[[]blockd.Info](t, u.ok("", "ls", "a/", "--json"))
 		if info.Level != blockd.DiskOnly || info.Expires.IsZero() || len(listed) != 2 || listed[0].Version != info.Version {
 			t.Errorf("stat gave %+v and ls %+v", info, listed)
+		}
+		u.prints("           5  disk    a/file\texpires "+info.Expires.Local().Format(time.RFC3339)+"\n", "ls", "-l", "a/f")
+		if left := time.Until(info.Expires); left.Round(time.Hour) != 7*24*time.Hour {
+			t.Errorf("a block put for 7d expires in %v", left)
 		}
 		if text := u.ok("", "stat", "a/file").Stdout; !strings.Contains(text, fmt.Sprintln("version ", info.Version)) {
 			t.Errorf("stat printed %q", text)
@@ -241,9 +245,4 @@ func TestCheckListsDamageAndThenFails(t *testing.T) {
 	if report := decode[blockd.CheckReport](t, r); r.Code != 1 || len(report.Damage) != 1 || report.Damage[0].ID != "victim" {
 		t.Errorf("check --json: %+v", r)
 	}
-}
-
-func TestVersion(t *testing.T) {
-	version := decode[map[string]string](t, as(t).ok("", "version", "--json"))
-	as(t).prints(fmt.Sprintln("blockd", version["version"], version["go"], version["platform"]), "version")
 }

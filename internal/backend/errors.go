@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"unicode"
 	"unicode/utf8"
 )
@@ -59,7 +60,9 @@ func (e *CallError) Error() string {
 	if e.subject == "" {
 		return fmt.Sprintf("%s: %v", e.call, e.err)
 	}
-	return fmt.Sprintf("%s %q: %v", e.call, Shown(e.subject), e.err)
+	// The cause may have come from a server, or from another node, that names the call too.
+	name := fmt.Sprintf("%s %q: ", e.call, Shown(e.subject))
+	return name + strings.ReplaceAll(e.err.Error(), name, "")
 }
 
 func (e *CallError) Unwrap() error { return e.err }

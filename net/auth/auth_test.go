@@ -93,6 +93,9 @@ func TestABadFileNamesTheCauseAndNoToken(t *testing.T) {
 	for text, cause := range map[string]string{
 		"[users.a]\nveiw = []":                  `line 2: unknown key "users.a.veiw"`,
 		"[users.a]\ntokens = ['blockd_SECRET']": "takes hashes",
+		"[users.a]\nview = 'a/'":                `line 2: view: expected a list such as ["a", "b"]`,
+		"[users.a]\nadmin = 'yes'":              "line 2: admin: expected true or false",
+		"[users.a]\nadmin =\u00a0true":          "line 2: admin: there is a no-break space",
 		"[users.a]\ntokens = [blockd_SECRET]":   "line 2",
 		"[users.a]\ngroups = ['b']":             "has no table",
 		"[anonymous]\nmodify = ['']":            "unknown key",

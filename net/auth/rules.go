@@ -6,17 +6,15 @@
 package auth
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"unicode"
 
-	"github.com/pelletier/go-toml/v2"
+	"github.com/blockd/blockd/internal/tomlfile"
 )
 
 // everyone is the name under which all listed users are granted something.
@@ -75,17 +73,21 @@ func parseHash(text string) (h tokenHash, ok bool) {
 	return tokenHash(raw), true
 }
 
+// takes says what each key of the file expects.
+func takes(key string) string {
+	switch key {
+	case "view", "modify", "tokens", "groups":
+		return `a list such as ["a", "b"]`
+	case "admin":
+		return "true or false"
+	case "version":
+		return "a whole number"
+	}
+	return ""
+}
+
 func decode(text []byte) (doc document, err error) {
-	err = toml.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))).DisallowUnknownFields().Decode(&doc)
-	// The library's own messages can quote the file, where someone may have pasted a token.
-	if unknown, ok := errors.AsType[*toml.StrictMissingError](err); ok {
-		line, _ := unknown.Errors[0].Position()
-		return doc, fmt.Errorf("line %d: unknown key %q", line, strings.Join(unknown.Errors[0].Key(), "."))
-	}
-	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
-		line, column := syntax.Position()
-		return doc, fmt.Errorf("line %d, column %d: %w", line, column, err)
-	}
+	err = tomlfile.Decode(text, &doc, takes)
 	if err == nil && doc.Version > 1 {
 		return doc, fmt.Errorf("it has version %d, and this release reads 1", doc.Version)
 	}

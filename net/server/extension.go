@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -44,12 +45,19 @@ func (e *Extension) route(rt Route) route {
 	return r
 }
 
-// routesWith returns the server's routes, followed by those of the extensions.
+// routesWith returns the server's routes, followed by those of the extensions. Whatever
+// only reports also answers HEAD.
 func routesWith(extensions []Extension) []route {
 	all := slices.Clone(routes[:])
 	for _, e := range extensions {
 		for _, rt := range e.Routes {
 			all = append(all, e.route(rt))
+		}
+	}
+	for _, rt := range all {
+		if rt.method == http.MethodGet && (rt.action == observing || rt.action == listing) {
+			rt.method = http.MethodHead
+			all = append(all, rt)
 		}
 	}
 	return all

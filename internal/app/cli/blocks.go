@@ -9,12 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-
 	"github.com/blockd/blockd"
 )
 
-// List prints the ids under prefix as they come, with size and tier if long.
+// List prints the ids under prefix as they come, with size, tier and any expiry if long.
 // An id has no control characters, so it is printed as it is, fit for a script.
 func (c Console) List(ctx context.Context, store Store, prefix string, long bool) error {
 	out := bufio.NewWriter(c.Out)
@@ -29,7 +27,7 @@ func (c Console) List(ctx context.Context, store Store, prefix string, long bool
 			err = printElement(out, punctuation, info)
 			punctuation = ","
 		case long:
-			_, err = fmt.Fprintf(out, "%12d  %-6s  %s\n", info.Size, info.Tier, info.ID)
+			_, err = fmt.Fprintf(out, "%12d  %-6s  %s%s\n", info.Size, info.Tier, info.ID, expiry(info))
 		default:
 			_, err = fmt.Fprintln(out, info.ID)
 		}
@@ -41,6 +39,14 @@ func (c Console) List(ctx context.Context, store Store, prefix string, long bool
 		fmt.Fprintln(out, strings.TrimSuffix(punctuation, ",")+"]")
 	}
 	return out.Flush()
+}
+
+// expiry is what follows an id in a long listing. It begins with a tab, which no id has.
+func expiry(info blockd.Info) string {
+	if info.Expires.IsZero() {
+		return ""
+	}
+	return "\texpires " + info.Expires.Local().Format(time.RFC3339)
 }
 
 // printElement prints one block of a JSON array, after the bracket or comma before it.
@@ -72,21 +78,4 @@ func (c Console) Stat(ctx context.Context, store Store, id string) error {
 		f.add("nodes", "%s", strings.Join(info.Nodes, ", "))
 	}
 	return c.print(info, f.text.String())
-}
-
-// Remove deletes a block or, if recursive, all that have id as a prefix.
-func (c Console) Remove(ctx context.Context, store Store, id string, recursive bool) (err error) {
-	n := 1
-	if recursive {
-		n, err = store.DeletePrefix(ctx, id)
-	} else {
-		err = store.Delete(ctx, id)
-	}
-	if err != nil {
-		return err
-	}
-	if recursive && !c.JSON {
-		c.Note("deleted %s", english.Plural(n, "block", ""))
-	}
-	return c.print(map[string]int{"deleted": n}, "")
 }

@@ -8,13 +8,14 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"runtime"
-	"runtime/debug"
 	"strconv"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
+
+	"github.com/blockd/blockd/internal/release"
 )
 
 // A Console is where a command reads and writes.
@@ -60,16 +61,10 @@ func (c Console) print(value any, text string) error {
 	return err
 }
 
-// Version prints the version that the go command stamped on the binary.
-func (c Console) Version() error {
-	version := "(unknown)"
-	if build, ok := debug.ReadBuildInfo(); ok {
-		version = build.Main.Version
-	}
-	platform := runtime.GOOS + "/" + runtime.GOARCH
-	return c.print(map[string]string{"version": version, "go": runtime.Version(), "platform": platform},
-		fmt.Sprintf("blockd %s %s %s\n", version, runtime.Version(), platform))
-}
+// Version prints which blockd this is.
+func (c Console) Version() error { return c.print(release.Current(), release.Current().String()+"\n") }
+
+func count[N int | int64](n N, noun string) string { return english.Plural(int(n), noun, "") }
 
 func size(n int64) string { return humanize.IBytes(uint64(n)) }
 

@@ -29,12 +29,18 @@ func (c Console) Put(ctx context.Context, store Store, id, name string, options 
 		}
 		defer f.Close()
 	}
-	if info, err := f.Stat(); err == nil && info.IsDir() {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
 		return fmt.Errorf("%s is a directory: use put -r", f.Name())
 	}
 	var result backend.PutResult
 	options = append(options, func(o *backend.PutOptions) { o.Result = &result })
-	n, err := tree.PutFile(ctx, store, id, f, options...)
+	p := c.progressOfOne(info.Size())
+	n, err := tree.PutFile(ctx, store, id, f, p.Advanced, options...)
+	p.clear()
 	if err != nil {
 		return err
 	}
@@ -48,10 +54,15 @@ func (c Console) Get(ctx context.Context, store Store, id, name string, options 
 		return err
 	}
 	defer block.Close()
-	if name == Standard {
-		return tree.Copy(ctx, c.Out, block)
+	if name == Standard && isTerminal(c.Out) { // a bar would be drawn into the data
+		return tree.Copy(ctx, c.Out, block, func(int64) {})
 	}
-	if err := tree.GetFile(ctx, block, name); err != nil {
+	p := c.progressOfOne(block.Size())
+	defer p.clear()
+	if name == Standard {
+		return tree.Copy(ctx, c.Out, block, p.Advanced)
+	}
+	if err := tree.GetFile(ctx, block, name, p.Advanced); err != nil {
 		return err
 	}
 	return c.print(copied{id, block.Size(), block.Info().Version}, "")

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"errors"
+	"io"
 	"os"
 	"time"
 
@@ -19,10 +20,26 @@ type progress struct {
 	bar     *progressbar.ProgressBar // nil unless there is one to draw
 }
 
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// barFrom is the size below which one block is moved before anybody could read a bar.
+const barFrom = 8 << 20
+
+func (c Console) progressOfOne(size int64) *progress {
+	p := &progress{console: c}
+	if size >= barFrom {
+		p.Planned(size)
+	}
+	return p
+}
+
 func (p *progress) Planned(bytes int64) {
-	if f, ok := p.console.Err.(*os.File); ok && term.IsTerminal(int(f.Fd())) && bytes > 0 {
+	if isTerminal(p.console.Err) && bytes > 0 {
 		p.bar = progressbar.NewOptions64(bytes,
-			progressbar.OptionSetWriter(f),
+			progressbar.OptionSetWriter(p.console.Err),
 			progressbar.OptionShowBytes(true),
 			progressbar.OptionShowCount(),
 			progressbar.OptionUseIECUnits(true),

@@ -16,9 +16,11 @@ type flags struct {
 	Config string
 	Serve  struct {
 		Dir       config.Dirs `default:"data"`
-		Memory    config.Size
+		Memory    config.Size `placeholder:"SIZE"`
 		SyncEvery config.Duration
-		WhenFull  config.EvictWhenFull
+		WhenFull  config.EvictWhenFull `placeholder:"reject|evict"`
+		Insecure  bool
+		Replicas  *int
 	} `cmd:""`
 	Other struct {
 		Server string
@@ -61,10 +63,11 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for _, file := range []string{
 		"memory = '64m'\nsync-every = '2s'\nwhen-full = 'evict'\ndir = 'a'\nserver = 'for another command'\n",
 		"\ufeff# a comment\r\nMemory = \" 64 MiB \"\r\nsync_every = '2 S'\r\n\r\nWHEN-FULL = 'Evict'\r\ndir = ['a']",
+		"memory = '64\u00a0MiB'\nsync-every = '2\u00a0s'\nwhen-full = 'evict\u00a0'\ndir = 'a'",
 		"memory = 67_108_864\nsync-every = '2000ms'\nwhen-full = 'evict'\ndir = 'a'",
 	} {
 		f, _, err := parse(t, file)
-		if got := fmt.Sprint(f.Serve); err != nil || got != "{[a] 67108864 2000000000 {true}}" {
+		if got := fmt.Sprint(f.Serve); err != nil || got != "{[a] 67108864 2000000000 {true} false <nil>}" {
 			t.Errorf("%q: %s, %v", file, got, err)
 		}
 	}
@@ -72,19 +75,31 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestBadFilesNameTheCause(t *testing.T) {
 	for file, cause := range map[string]string{
-		"memroy = '1g'":                        `unknown key "memroy"`,
-		"[serve]\nmemory = '1g'":               `unknown key "serve"`,
+		"\nmemroy = '1g'":                      `line 2: unknown key "memroy"`,
+		"[serve]\nmemory = '1g'":               `line 1: unknown key "serve"`,
 		"config = 'other.toml'":                `unknown key "config"`,
-		"\nmemory = 1g":                        "line 2",
-		"memory = 512":                         "needs a unit",
-		"memory = ['1g']":                      "not a list",
-		"memory = {a = 1}":                     "takes a string",
-		"sync-every = 5":                       "not a duration",
-		"when-full = true":                     "neither reject nor evict",
-		"sync-every = '1s'\nsync_every = '2s'": "twice",
+		"\nmemory = 1g":                        `line 2: memory: expected a size in quotes, such as "512m"`,
+		"#\r\n\r\nmemory = 512\r\n":            `line 3: memory: size "512" needs a unit`,
+		"memory = ['1g']":                      "line 1: memory: expected a size",
+		"memory = {a = 1}":                     "line 1: memory: expected a size",
+		"memory = '1g":                         "line 1: memory: expected a size",
+		"memory =":                             "line 1: memory: expected a size",
+		"memory: 1g":                           `line 1: expected key = "value"`,
+		"memory\u00a0= '1g'":                   "line 1: memory: there is a no-break space",
+		"\n\u00a0memory = '1g'":                "line 2: memory: there is a no-break space",
+		"memory = '1g'\u200b":                  "line 1: memory: there is an invisible character (U+200B)",
+		"memory = “1g”":                        "line 1: memory: there is a curly quote",
+		`dir = "C:\data"`:                      "line 1: dir: a backslash needs single quotes",
+		"\xff\xfem\x00":                        "UTF-16",
+		"sync-every = 5":                       `line 1: sync-every: "5" is not a duration`,
+		"when-full = true":                     "line 1: when-full: expected reject|evict in quotes",
+		"insecure = 'maybe'":                   "line 1: insecure: expected true or false",
+		"replicas = 2.5":                       "line 1: replicas: expected a whole number",
+		"sync-every = '1s'\nsync_every = '2s'": "line 2: sync_every: this is set twice",
+		"memory = '1g'\nmemory = '2g'":         "line 2: memory: this is set twice",
 		"force = true":                         "only for the command line",
 		"dir = []":                             "empty",
-		"dir = [1]":                            "not a string",
+		"dir = [1]":                            "line 1: dir: expected a value in quotes, or a list",
 		strings.Repeat("#\n", 1<<20):           "larger than",
 	} {
 		if _, _, err := parse(t, file); err == nil || !strings.Contains(err.Error(), cause) {

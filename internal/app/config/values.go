@@ -14,6 +14,8 @@ import (
 
 	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
+
+	"github.com/blockd/blockd/internal/duration"
 )
 
 // A Size is a number of bytes. 64m, 1g and 64 MiB are binary, 64MB is decimal.
@@ -62,7 +64,7 @@ func decodeAmount(ctx *kong.DecodeContext, what string, into encoding.TextUnmars
 	return into.UnmarshalText([]byte(token.String()))
 }
 
-// A Duration is a Go duration that is not negative.
+// A Duration is a Go duration that may begin with days, and is not negative.
 type Duration time.Duration
 
 // Decode implements kong.MapperValue.
@@ -70,9 +72,9 @@ func (d *Duration) Decode(ctx *kong.DecodeContext) error { return decodeAmount(c
 
 // UnmarshalText parses a duration in any letter case, with or without spaces.
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := time.ParseDuration(strings.ReplaceAll(normalize(text), " ", ""))
+	parsed, err := duration.Parse(string(text))
 	if err != nil || parsed < 0 {
-		return fmt.Errorf("%q is not a duration such as 500ms, 90s or 12h", text)
+		return fmt.Errorf("%q is not %s", text, duration.Examples)
 	}
 	*d = Duration(parsed)
 	return nil
@@ -143,7 +145,10 @@ func parseSwitch(text []byte, off, on string) (bool, error) {
 	return word == on, nil
 }
 
-func normalize(text []byte) string { return strings.ToLower(strings.TrimSpace(string(text))) }
+// normalize evens out letter case and all kinds of spaces.
+func normalize(text []byte) string {
+	return strings.ToLower(strings.Join(strings.Fields(string(text)), " "))
+}
 
 // Dirs is a repeatable flag of directories. kong's own lists split at commas,
 // and drop an empty value, which would turn an unset shell variable into the

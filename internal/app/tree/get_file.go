@@ -15,13 +15,13 @@ import (
 
 // GetFile writes block to the named file. A regular file, or the one that a
 // link leads to, is replaced only when the new one is complete.
-func GetFile(ctx context.Context, block *blockd.Block, name string) error {
+func GetFile(ctx context.Context, block *blockd.Block, name string, advance func(int64)) error {
 	if info, err := os.Stat(name); err == nil && !info.Mode().IsRegular() {
 		f, err := os.OpenFile(name, os.O_WRONLY, 0)
 		if err != nil {
 			return err
 		}
-		err = Copy(ctx, f, block)
+		err = Copy(ctx, f, block, advance)
 		return errors.Join(err, f.Close())
 	}
 	if target, err := filepath.EvalSymlinks(name); err == nil {
@@ -32,7 +32,7 @@ func GetFile(ctx context.Context, block *blockd.Block, name string) error {
 		return err
 	}
 	defer root.Close()
-	if err := replace(ctx, root, filepath.Base(name), block, func(int64) {}); err != nil {
+	if err := replace(ctx, root, filepath.Base(name), block, advance); err != nil {
 		return fmt.Errorf("write %s: %w", name, err)
 	}
 	return nil
@@ -57,7 +57,7 @@ func replace(ctx context.Context, root *os.Root, name string, block *blockd.Bloc
 			return localError{err}
 		}
 	}
-	if err := copyInSteps(ctx, f, block, advance); err != nil {
+	if err := Copy(ctx, f, block, advance); err != nil {
 		return err
 	}
 	if err := f.Close(); err != nil {
@@ -69,12 +69,8 @@ func replace(ctx context.Context, root *os.Root, name string, block *blockd.Bloc
 	return nil
 }
 
-// Copy writes all of block to w, unless ctx ends first.
-func Copy(ctx context.Context, w io.Writer, block *blockd.Block) error {
-	return copyInSteps(ctx, w, block, func(int64) {})
-}
-
-func copyInSteps(ctx context.Context, w io.Writer, block *blockd.Block, advance func(int64)) error {
+// Copy writes all of block to w, unless ctx ends first. It tells advance of each step's bytes.
+func Copy(ctx context.Context, w io.Writer, block *blockd.Block, advance func(int64)) error {
 	const step = 4 << 20
 	for off := int64(0); off < block.Size(); off += step {
 		if err := context.Cause(ctx); err != nil {

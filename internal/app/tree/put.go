@@ -51,7 +51,7 @@ func Put(ctx context.Context, store blockapi.Store, prefix, dir string, own []st
 			return 0, localError{err}
 		}
 		defer f.Close()
-		return putFile(ctx, store, j.id, f, advance, options)
+		return PutFile(ctx, store, j.id, f, advance, options...)
 	})
 }
 

@@ -12,16 +12,12 @@ import (
 	"github.com/blockd/blockd/internal/blockapi"
 )
 
-// PutFile stores what is left to read of f, which may be a pipe or a terminal,
-// and returns its size. It gives up when ctx ends, even if f is silent.
-func PutFile(ctx context.Context, store blockapi.Store, id string, f *os.File, options ...blockd.PutOption) (int64, error) {
-	return putFile(ctx, store, id, f, func(int64) {}, options)
-}
-
 // smallFile is the size up to which a file is put in one call.
 const smallFile = 64 << 10
 
-func putFile(ctx context.Context, store blockapi.Store, id string, f *os.File, advance func(int64), options []blockd.PutOption) (int64, error) {
+// PutFile stores what is left to read of f, which may be a pipe or a terminal,
+// and returns its size. It gives up when ctx ends, even if f is silent.
+func PutFile(ctx context.Context, store blockapi.Store, id string, f *os.File, advance func(int64), options ...blockd.PutOption) (int64, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return 0, localError{err}

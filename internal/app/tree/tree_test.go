@@ -156,7 +156,7 @@ func TestPutFileGivesUpOnASilentPipe(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
 	defer cancel()
 	store := open(t, t.TempDir())
-	if _, err := tree.PutFile(ctx, store, "a", r); !errors.Is(err, context.DeadlineExceeded) || store.Stats().Blocks != 0 {
+	if _, err := tree.PutFile(ctx, store, "a", r, func(int64) {}); !errors.Is(err, context.DeadlineExceeded) || store.Stats().Blocks != 0 {
 		t.Errorf("%v, with %d blocks", err, store.Stats().Blocks)
 	}
 }
