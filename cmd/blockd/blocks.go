@@ -113,6 +113,15 @@ func (c *lsCmd) Run(in invocation) error {
 	return c.with(in, func(out cli.Console, s cli.Store) error { return out.List(in.ctx, s, c.Prefix, c.Long) })
 }
 
+type duCmd struct {
+	Prefix string `arg:"" optional:"" help:"Count only the ids that start with this."`
+	storeFlags
+}
+
+func (c *duCmd) Run(in invocation) error {
+	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Usage(in.ctx, s, c.Prefix) })
+}
+
 type statCmd struct {
 	ID string `arg:"" help:"The block's id."`
 	storeFlags

@@ -37,6 +37,7 @@ type commands struct {
 	Ls         lsCmd         `cmd:"" help:"List blocks in id order."`
 	Stat       statCmd       `cmd:"" help:"Describe a block."`
 	Rm         rmCmd         `cmd:"" help:"Delete blocks, or with -r all under some prefixes."`
+	Du         duCmd         `cmd:"" help:"Show where the space goes, by prefix."`
 	Status     statusCmd     `cmd:"" help:"Show the store's figures."`
 	Check      checkCmd      `cmd:"" help:"Read every block of a store that is not in use, and list any damage."`
 	Rekey      rekeyCmd      `cmd:"" help:"Change the key of an encrypted store that is not in use."`

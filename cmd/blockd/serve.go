@@ -15,7 +15,8 @@ type serveCmd struct {
 	Memory       config.Size          `placeholder:"SIZE" help:"Memory for blocks, such as 512m or 4GiB (default: a quarter of the cgroup's limit or of RAM)."`
 	Disk         config.Size          `placeholder:"SIZE" help:"Disk space for all directories together (default: no limit)."`
 	MaxBlockSize config.Size          `placeholder:"SIZE" help:"Refuse larger blocks, which bounds what one upload can evict (default: no limit)."`
-	WhenFull     config.EvictWhenFull `placeholder:"reject|evict" help:"On a full disk, reject new blocks (the default) or evict the coldest."`
+	Quota        config.Quotas        `placeholder:"PREFIX=SIZE[:TTL]" help:"Bound the blocks under a prefix, and give them a default time to live. It can be repeated."`
+	WhenFull     config.EvictWhenFull `placeholder:"reject|evict" help:"On a full disk or quota, reject new blocks (the default) or evict the coldest."`
 	Compress     blockd.Compression   `default:"none" placeholder:"none|s2|zstd" help:"Codec for blocks on disk (default: ${default})."`
 	SyncEvery    config.Duration      `default:"1s" help:"How often to save new blocks; 0 for only under pressure and at exit."`
 	Verify       config.VerifyAlways  `placeholder:"first|always" help:"Verify checksums at a chunk's first read from disk (the default), or always."`
@@ -53,9 +54,12 @@ func (c *serveCmd) Run(in invocation) (err error) {
 		Store: blockd.Options{
 			Memory: int64(c.Memory), Disk: int64(c.Disk), ExtraDirs: c.Dir[1:], EvictWhenFull: c.WhenFull.On,
 			Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,
-			MaxBlockSize: int64(c.MaxBlockSize), ForgetAbsentDirs: c.ForgetAbsentDirs,
+			MaxBlockSize: int64(c.MaxBlockSize), ForgetAbsentDirs: c.ForgetAbsentDirs, Quotas: c.Quota.WhenFull(c.WhenFull),
 		},
 		Server: server.Options{AllowHosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
+	}
+	if c.Quota != nil && c.Cluster.Etcd != nil {
+		return usageError("--quota is not for a node of a cluster")
 	}
 	if d.Store.Key, err = c.key(in); err != nil {
 		return err

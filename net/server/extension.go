@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -63,8 +64,16 @@ func routesWith(extensions []Extension) []route {
 	return all
 }
 
-// callExtension is how the native protocol reaches the routes of extensions.
+// callExtension is how the native protocol reaches the routes of extensions, and that
+// for usage.
 func (c *call) callExtension() (json.RawMessage, error) {
+	if path, rawQuery, _ := strings.Cut(c.request.ID, "?"); path == usagePath && c.request.Text == http.MethodGet {
+		query, err := (&route{params: []string{"prefix"}}).parseQuery(rawQuery)
+		if err != nil {
+			return nil, err
+		}
+		return c.session.handler.sumUsage(c.ctx, &c.session.caller, c.rights, query.Get("prefix"))
+	}
 	for _, e := range c.session.handler.extensions {
 		for _, rt := range e.Routes {
 			r := e.route(rt)

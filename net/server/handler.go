@@ -23,17 +23,19 @@ type handler struct {
 	extensions  []Extension
 	netHTTPOnly bool
 
-	native *nativeShared
-	conns  *listener
-	meters *meters
-	log    *slog.Logger
-	noisy  *slog.Logger // for what a caller can cause at will
+	native  *nativeShared
+	conns   *listener
+	summing chan struct{} // a slot for each sum of usage
+	meters  *meters
+	log     *slog.Logger
+	noisy   *slog.Logger // for what a caller can cause at will
 }
 
 func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
 	h = &handler{
 		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
 		routes: routesWith(options.Extensions), extensions: options.Extensions, netHTTPOnly: options.netHTTPOnly,
+		summing: make(chan struct{}, usageAtOnce),
 	}
 	h.host, _ = store.(peer.Host)
 	if len(options.Bazel) > 0 {

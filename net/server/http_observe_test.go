@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/blockd/blockd/net/internal/servertest"
+	"github.com/blockd/blockd/net/server"
 )
 
 func (h suite) TestWhatOnlyReportsAnswersHEAD(t *testing.T) {
@@ -18,8 +19,12 @@ func (h suite) TestWhatOnlyReportsAnswersHEAD(t *testing.T) {
 	p.do(405, "HEAD /debug/pprof/profile", nil)
 }
 
-func (h suite) TestWebDAVDescribesABlockToThoseWhoMayViewIt(t *testing.T) {
-	p := connect(t, h.startGuarded(t, nil).Server)
+func TestWebDAVDescribesABlockToThoseWhoMayViewIt(t *testing.T) {
+	g := new(guarded)
+	g.allow(t, "reader")
+	s := servertest.Start(t, servertest.Config{Server: server.Options{Rules: g.rules.Load}})
+	must(t, s.Store.Put(t.Context(), "a/1", make([]byte, 1<<20)))
+	p := connect(t, s)
 	var answer struct {
 		Size       int       `xml:"DAV: response>propstat>prop>getcontentlength"`
 		ETag       string    `xml:"DAV: response>propstat>prop>getetag"`

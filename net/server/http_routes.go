@@ -36,6 +36,7 @@ var routes = [...]route{
 	{"delete", writing, http.MethodDelete, wire.BlockPath, nil, (*handler).delete},
 	{"list", listing, http.MethodGet, wire.BlocksPath, []string{"prefix", "after", "limit"}, (*handler).list},
 	{"delete prefix", writing, http.MethodDelete, wire.BlocksPath, []string{"prefix"}, (*handler).deletePrefix},
+	{"usage", listing, http.MethodGet, usagePath, []string{"prefix"}, (*handler).usage},
 	{"sync", syncing, http.MethodPost, wire.SyncPath, nil, (*handler).sync},
 	{"connect", connecting, http.MethodGet, wire.NativePath, nil, (*handler).upgrade},
 	{"stats", observing, http.MethodGet, wire.StatusPath, nil, (*handler).status},
@@ -114,12 +115,16 @@ func (h *handler) admit(rt *route, r *request) (err error) {
 	if err := h.checkBrowser(r.Request, &r.caller); err != nil {
 		return err
 	}
-	subject := r.id
-	if rt.path == wire.BlocksPath {
-		subject = r.query.Get("prefix")
-	}
-	r.rights, err = h.permit(&r.caller, rt.action, rt.name, subject)
+	r.rights, err = h.permit(&r.caller, rt.action, rt.name, r.subject())
 	return err
+}
+
+// subject is the id or prefix that a request names. No route takes both.
+func (r *request) subject() string {
+	if r.id != "" || r.query == nil {
+		return r.id
+	}
+	return r.query.Get("prefix")
 }
 
 // dispatch serves a request by the first route that matches it.

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"strings"
+	"time"
 
+	"github.com/blockd/blockd/internal/usage"
 	"github.com/blockd/blockd/net/client"
 	"github.com/blockd/blockd/net/cluster"
 	"github.com/blockd/blockd/net/spark"
@@ -14,10 +16,14 @@ import (
 // nothing is the reply of a route that says only whether it worked.
 type nothing struct{}
 
+// silentWork is the deadline for a call that shows no progress, which would otherwise be
+// taken for stalled.
+const silentWork = 24 * time.Hour
+
 var errNoCluster = errors.New("the daemon is in no cluster: it was started without --etcd")
 
 // call asks one of a daemon's routes, and decodes its reply.
-func call[T nothing | cluster.Status | cluster.Holdings | sparkApps | spark.App](ctx context.Context, daemon *client.Client, method, path string) (value T, err error) {
+func call[T nothing | cluster.Status | cluster.Holdings | sparkApps | spark.App | usage.Report](ctx context.Context, daemon *client.Client, method, path string) (value T, err error) {
 	body, err := daemon.Call(ctx, method, path)
 	if errors.Is(err, errors.ErrUnsupported) && strings.HasPrefix(path, clusterPath) {
 		return value, errNoCluster

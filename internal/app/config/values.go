@@ -161,15 +161,20 @@ func (d *Dirs) Decode(ctx *kong.DecodeContext) error {
 	if err != nil {
 		return err
 	}
-	dirs, isList := token.Value.([]string)
-	if !isList {
-		dirs = []string{token.String()}
-	}
+	dirs := textsOf(token)
 	if len(dirs) == 0 || slices.Contains(dirs, "") {
 		return errors.New("the name is empty")
 	}
 	*d = append(*d, dirs...)
 	return nil
+}
+
+// textsOf returns the one value of a flag, or the list of the file.
+func textsOf(token kong.Token) []string {
+	if list, isList := token.Value.([]string); isList {
+		return list
+	}
+	return []string{token.String()}
 }
 
 // List is [Dirs] for a flag that also takes several names at once, with commas
