@@ -109,3 +109,32 @@ func TestKeyFilesAndRekey(t *testing.T) {
 		}
 	}
 }
+
+func TestRotatingATokenWithAndWithoutAGap(t *testing.T) {
+	users := filepath.Join(t.TempDir(), "users.toml")
+	first, bystander := addUser(t, users, "ci", "--view", ""), addUser(t, users, "other")
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--users", users))
+	rotate := func(args ...string) string {
+		return strings.TrimSpace(as(t, args...).ok("", "user", "rotate", "ci", "--users", users).Stdout)
+	}
+	becomes := func(want string, tokens ...string) {
+		t.Helper()
+		blocktest.Eventually(t, "the tokens get "+want, func() bool {
+			var got []int
+			for _, token := range append(tokens, bystander) {
+				status, _ := ask(t, d, token, "GET", "/v1/status")
+				got = append(got, status)
+			}
+			return fmt.Sprint(got) == want
+		})
+	}
+	second := rotate()
+	becomes("[401 200 200]", first, second)
+	third := rotate("--keep-old")
+	becomes("[200 200 200]", second, third)
+	if printed := rotate("--drop-old"); printed != "" {
+		t.Errorf("--drop-old printed %q", printed)
+	}
+	becomes("[401 200 200]", second, third)
+	as(t, "--users", users).fails(1, `no user "nobody"`, "user", "rotate", "nobody")
+}

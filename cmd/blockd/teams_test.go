@@ -69,7 +69,7 @@ func TestAFullQuotaRefusesAndABadOneIsNamed(t *testing.T) {
 }
 
 func TestDu(t *testing.T) {
-	eachWay(t, func(t *testing.T, u user) {
+	eachWay(t, func(_ *testing.T, u user) {
 		for id, size := range map[string]int{"a/1": 1, "a/b/1": 2048, "a/b/c/1": 1024, "a+ &/1": 5000, "loose": 7} {
 			u.ok(strings.Repeat("x", size), "put", id)
 		}

@@ -9,6 +9,7 @@ type userCmd struct {
 	Add    userAddCmd    `cmd:"" help:"Add a user, and print the new token."`
 	List   userListCmd   `cmd:"" aliases:"ls" help:"List the users and their own rights."`
 	Remove userRemoveCmd `cmd:"" aliases:"rm" help:"Remove a user."`
+	Rotate userRotateCmd `cmd:"" help:"Give a user a new token, and print it."`
 }
 
 type usersFlags struct {
@@ -48,3 +49,26 @@ type userRemoveCmd struct {
 }
 
 func (c *userRemoveCmd) Run() error { return auth.RemoveUser(string(c.Users), c.Name) }
+
+type userRotateCmd struct {
+	Name    string `arg:"" help:"The user's name."`
+	KeepOld bool   `xor:"old" env:"-" help:"Let the old tokens go on working, until --drop-old."`
+	DropOld bool   `xor:"old" env:"-" help:"Make no token, and end all but the newest."`
+	usersFlags
+	outputFlags
+}
+
+func (*userRotateCmd) Help() string {
+	return `Examples:
+
+	blockd user rotate ci --users users.toml
+	blockd user rotate ci --users users.toml --keep-old
+	blockd user rotate ci --users users.toml --drop-old`
+}
+
+func (c *userRotateCmd) Run(in invocation) error {
+	if c.DropOld {
+		return auth.DropOldTokens(string(c.Users), c.Name)
+	}
+	return c.console(in).RotateToken(string(c.Users), c.Name, c.KeepOld)
+}

@@ -17,7 +17,9 @@ type versionFlag bool
 
 // BeforeReset is called by kong.
 func (versionFlag) BeforeReset(app *kong.Kong) error {
-	fmt.Fprintln(app.Stdout, release.Current())
+	if _, err := fmt.Fprintln(app.Stdout, release.Current()); err != nil {
+		return err
+	}
 	app.Exit(0)
 	return nil
 }

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 )
+
+const module = "github.com/blockd/blockd"
 
 // A Build is what the go command has stamped on the binary.
 type Build struct {
@@ -23,6 +26,10 @@ var Current = sync.OnceValue(func() Build {
 	b := Build{Version: "(unknown)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	info, ok := debug.ReadBuildInfo()
 	if !ok {
+		return b
+	}
+	if i := slices.IndexFunc(info.Deps, func(m *debug.Module) bool { return m.Path == module }); i >= 0 {
+		b.Version = info.Deps[i].Version // the commit would be that of the program which embeds blockd
 		return b
 	}
 	b.Version = info.Main.Version

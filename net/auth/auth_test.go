@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -149,4 +150,26 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestRotatingATokenChangesNothingElseInTheFile(t *testing.T) {
+	hashes := regexp.MustCompile(`(?i)tokens = \["sha256:[0-9a-f]{64}"\]\r?\n`)
+	for _, text := range []string{file, strings.TrimSpace(file), strings.ReplaceAll(file, "\n", "\r\n")} {
+		path := filepath.Join(t.TempDir(), "users.toml")
+		must(t, os.WriteFile(path, []byte(text), 0o600))
+		for _, name := range []string{"ci", "root"} { // the second has no token yet
+			token, err := auth.RotateToken(path, name, false)
+			must(t, err)
+			rules, err := auth.Load(path)
+			must(t, err)
+			_, oldWorks := rules.Rights(auth.Token("abc"))
+			if rights, ok := rules.Rights(auth.Token(token)); !ok || rights.User() != name || oldWorks {
+				t.Errorf("the new token is not %s's, or the old one works", name)
+			}
+		}
+		after, err := os.ReadFile(path)
+		if must(t, err); hashes.ReplaceAllString(string(after), "") != hashes.ReplaceAllString(text, "") {
+			t.Errorf("the file has become:\n%s", after)
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
 	"syscall"
 
@@ -51,13 +52,15 @@ func readFile(path string) ([]byte, error) {
 	return text, err
 }
 
+func newToken() string { return "blockd_" + rand.Text() }
+
 // AddUser adds a user to a file, which it creates if need be, and returns the
 // user's token. The file keeps only its hash.
 func AddUser(path string, user User) (token string, err error) {
 	if err := checkName(user.Name); err != nil {
 		return "", err
 	}
-	token = "blockd_" + rand.Text()
+	token = newToken()
 	table, err := toml.Marshal(userTable{[]string{Token(token).token.String()}, user})
 	if err != nil {
 		return "", err
@@ -104,26 +107,30 @@ func RemoveUser(path, name string) error {
 }
 
 // withoutTable keeps the comments that follow a table, as they are about the next.
-func withoutTable(text []byte, name string) (rest []byte) {
+func withoutTable(text []byte, name string) []byte {
+	start, end := findTable(text, name)
+	return slices.Concat(text[:start], text[end:])
+}
+
+// findTable returns where a user's table begins, and where its last key ends. Both are zero
+// if there is no such table.
+func findTable(text []byte, name string) (start, end int) {
+	var offset int
 	var inside bool
-	var comments []byte
 	for line := range bytes.Lines(text) {
 		trimmed := bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\ufeff")))
 		if bytes.HasPrefix(trimmed, []byte("[")) {
 			header, _ := decode(line)
-			_, inside = header.Users[name]
-			rest, comments = append(rest, comments...), nil
+			if _, inside = header.Users[name]; inside {
+				start = offset
+			}
 		}
-		switch {
-		case !inside:
-			rest = append(rest, line...)
-		case len(trimmed) == 0 || trimmed[0] == '#':
-			comments = append(comments, line...)
-		default:
-			comments = nil
+		offset += len(line)
+		if inside && len(trimmed) > 0 && trimmed[0] != '#' {
+			end = offset
 		}
 	}
-	return append(rest, comments...)
+	return start, end
 }
 
 // edit replaces a file at one instant, with a text that parses. Edits take turns.

@@ -3,11 +3,8 @@ package server
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 )
@@ -18,6 +15,8 @@ type Extension struct {
 	Name string
 	// Status, if set, returns the value for that key.
 	Status func() (json.RawMessage, error)
+	// Problems, if set, adds to those in /v1/status. It must not wait.
+	Problems func() []Problem
 	// Metrics, if set, adds to /metrics.
 	Metrics prometheus.Collector
 	Routes  []Route
@@ -64,16 +63,8 @@ func routesWith(extensions []Extension) []route {
 	return all
 }
 
-// callExtension is how the native protocol reaches the routes of extensions, and that
-// for usage.
+// callExtension is how the native protocol reaches the routes of extensions, and some of the server's.
 func (c *call) callExtension() (json.RawMessage, error) {
-	if path, rawQuery, _ := strings.Cut(c.request.ID, "?"); path == usagePath && c.request.Text == http.MethodGet {
-		query, err := (&route{params: []string{"prefix"}}).parseQuery(rawQuery)
-		if err != nil {
-			return nil, err
-		}
-		return c.session.handler.sumUsage(c.ctx, &c.session.caller, c.rights, query.Get("prefix"))
-	}
 	for _, e := range c.session.handler.extensions {
 		for _, rt := range e.Routes {
 			r := e.route(rt)
@@ -87,5 +78,5 @@ func (c *call) callExtension() (json.RawMessage, error) {
 			return rt.Serve(c.ctx, rest)
 		}
 	}
-	return nil, fmt.Errorf("%w: no service has the route %q", errors.ErrUnsupported, c.request.Text+" "+c.request.ID)
+	return c.askRoute()
 }

@@ -2,8 +2,10 @@ package server
 
 import (
 	"log/slog"
+	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/diagnosis"
 	"github.com/blockd/blockd/internal/throttle"
 	"github.com/blockd/blockd/net/auth"
 	"github.com/blockd/blockd/net/internal/bazel"
@@ -29,13 +31,17 @@ type handler struct {
 	meters  *meters
 	log     *slog.Logger
 	noisy   *slog.Logger // for what a caller can cause at will
+	watch   diagnosis.Watch
+
+	accessLog   *slog.Logger
+	slowRequest func() time.Duration
 }
 
 func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
 	h = &handler{
 		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
 		routes: routesWith(options.Extensions), extensions: options.Extensions, netHTTPOnly: options.netHTTPOnly,
-		summing: make(chan struct{}, usageAtOnce),
+		summing: make(chan struct{}, usageAtOnce), accessLog: options.AccessLog, slowRequest: options.SlowRequest,
 	}
 	h.host, _ = store.(peer.Host)
 	if len(options.Bazel) > 0 {

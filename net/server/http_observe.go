@@ -11,8 +11,6 @@ import (
 	"time"
 )
 
-func (h *handler) status(r request) error { return r.reply(h.figures()) }
-
 func (h *handler) metrics(r request) error {
 	h.meters.exposer.ServeHTTP(r.w, r.Request)
 	return nil

@@ -36,10 +36,12 @@ var routes = [...]route{
 	{"delete", writing, http.MethodDelete, wire.BlockPath, nil, (*handler).delete},
 	{"list", listing, http.MethodGet, wire.BlocksPath, []string{"prefix", "after", "limit"}, (*handler).list},
 	{"delete prefix", writing, http.MethodDelete, wire.BlocksPath, []string{"prefix"}, (*handler).deletePrefix},
-	{"usage", listing, http.MethodGet, usagePath, []string{"prefix"}, (*handler).usage},
+	{"usage", listing, http.MethodGet, "/v1/usage", []string{"prefix"}, overHTTP((*handler).usage)},
 	{"sync", syncing, http.MethodPost, wire.SyncPath, nil, (*handler).sync},
 	{"connect", connecting, http.MethodGet, wire.NativePath, nil, (*handler).upgrade},
-	{"stats", observing, http.MethodGet, wire.StatusPath, nil, (*handler).status},
+	{"stats", observing, http.MethodGet, wire.StatusPath, nil, overHTTP((*handler).status)},
+	{"caller", observing, http.MethodGet, "/v1/caller", nil, (*handler).whoIsCalling},
+	{"download", reading, http.MethodGet, "/v1/download", []string{"id"}, (*handler).download},
 	{"health", probing, http.MethodGet, wire.HealthPath, nil, (*handler).health},
 	{"health", probing, http.MethodHead, wire.HealthPath, nil, (*handler).health},
 	{"metrics", observing, http.MethodGet, "/metrics", nil, (*handler).metrics},
@@ -89,11 +91,12 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	refusal := wire.ErrorOf(err)
-	h.report(r.Context(), refusal, r.Method, r.URL.Path)
+	h.report(r.Context(), refusal, r.Method, strings.TrimPrefix(r.URL.Path, wire.BlockPath))
 	if refusal.Kind != "" {
 		w.Header().Set(wire.ErrorHeader, refusal.Kind)
 	}
-	if refusal.Status == http.StatusUnauthorized {
+	// The dashboard says itself that it is signed out. A challenge would bring a dialog for each of its requests.
+	if refusal.Status == http.StatusUnauthorized && field(r, "Blockd-Dashboard") == "" {
 		w.Header().Set("WWW-Authenticate", `Basic realm="blockd"`)
 	}
 	writeJSON(w, statusFor(r, refusal), refusal)
@@ -105,7 +108,6 @@ func (h *handler) admit(rt *route, r *request) (err error) {
 	if err != nil {
 		return err
 	}
-	r.caller = callerOf(r.Request)
 	if rt.action == probing {
 		return nil
 	}
@@ -119,12 +121,12 @@ func (h *handler) admit(rt *route, r *request) (err error) {
 	return err
 }
 
-// subject is the id or prefix that a request names. No route takes both.
+// subject is what a request is about.
 func (r *request) subject() string {
 	if r.id != "" || r.query == nil {
 		return r.id
 	}
-	return r.query.Get("prefix")
+	return subjectIn(r.query)
 }
 
 // dispatch serves a request by the first route that matches it.
@@ -138,16 +140,26 @@ func (h *handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 		if !ok || rt.method != r.Method {
 			continue
 		}
-		if rt.path != wire.NativePath { // a session times each of its calls instead
-			defer h.timers[i].since(clock())
-		}
-		found := request{Request: r, w: w, id: id}
-		if err := h.admit(rt, &found); err != nil {
-			return err
-		}
-		return rt.serve(h, found)
+		return h.serveRoute(rt, h.timers[i], request{Request: r, w: w, id: id, caller: callerOf(r)})
 	}
-	return h.refuseUnrouted(w, r)
+	began, from := clock(), callerOf(r)
+	err := h.refuseUnrouted(w, r)
+	h.logExchange(exchange{"http", "unknown", r.URL.Path, 0, &from, err, clock() - began})
+	return err
+}
+
+func (h *handler) serveRoute(rt *route, timer timer, r request) (err error) {
+	err = errCutOff                 // unless this returns
+	if rt.path != wire.NativePath { // a session times each of its calls instead
+		began := clock()
+		defer func() {
+			h.logExchange(exchange{"http", rt.name, r.subject(), rt.action, &r.caller, err, timer.since(began)})
+		}()
+	}
+	if err := h.admit(rt, &r); err != nil {
+		return err
+	}
+	return rt.serve(h, r)
 }
 
 // refuseUnrouted tells a wrong path from a wrong method.

@@ -1,10 +1,6 @@
 package server
 
 import (
-	"cmp"
-	"context"
-	"encoding/json"
-	"fmt"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -14,7 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/blockd/blockd/internal/diagnosis"
 	"github.com/blockd/blockd/internal/figures"
+	"github.com/blockd/blockd/internal/release"
 	"github.com/blockd/blockd/metrics"
 	"github.com/blockd/blockd/net/internal/wire"
 )
@@ -43,10 +41,22 @@ func (h *handler) newMeters() (*meters, error) {
 			Name: "blockd_http_direct_requests_total", Help: "HTTP requests that were plain enough to be served the fast way.",
 		}),
 	}
+	for _, kind := range append(wire.Kinds(), otherKind) { // an alert on a rise misses a series that has just appeared
+		m.failures.WithLabelValues(kind)
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(m.durations, m.failures, m.direct, metrics.NewCollector(h.store),
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		figures.Collector(func(f figures.Sheet) {
+			build := release.Current()
+			f.Gauge("build_info", "Always 1. The labels say which blockd this is.", 1, "version", build.Version, "commit", build.Commit, "go", build.Go)
+			problems := map[diagnosis.Severity]int64{diagnosis.Critical: 0, diagnosis.Warning: 0, diagnosis.Notice: 0}
+			for _, p := range h.problems(h.store.Stats()) {
+				problems[p.Severity]++
+			}
+			for severity, n := range problems {
+				f.Gauge("problems", "What the status says is wrong, by severity.", n, "severity", string(severity))
+			}
 			f.Gauge("connections", "Open connections.", int64(len(h.conns.slots)))
 			f.Counter("network_sent_bytes_total", "Bytes sent.", h.conns.traffic.sent.Load())
 			f.Counter("network_received_bytes_total", "Bytes received.", h.conns.traffic.received.Load())
@@ -75,34 +85,9 @@ var started = time.Now()
 // clock reads only the monotonic clock, and so is cheaper than time.Now.
 func clock() time.Duration { return time.Since(started) }
 
-func (t timer) since(start time.Duration) { t().Observe((clock() - start).Seconds()) }
-
-// report counts a refusal, and logs one that is the server's own fault.
-func (h *handler) report(ctx context.Context, refusal *wire.Error, request, subject string) {
-	h.meters.failures.WithLabelValues(cmp.Or(refusal.Kind, "other")).Inc()
-	if refusal.Status == http.StatusInternalServerError && ctx.Err() == nil {
-		h.noisy.Error("request failed", "request", request, "subject", subject, "error", refusal.Message)
-	}
-}
-
-// figures returns the store's figures, with a key added for the server and for
-// each extension.
-func (h *handler) figures() (json.RawMessage, error) {
-	object, err := json.Marshal(h.store.Stats())
-	if err != nil {
-		return nil, err
-	}
-	object = fmt.Appendf(object[:len(object)-1], `,"server":{"connections":%d,"sent":%d,"received":%d}}`,
-		len(h.conns.slots), h.conns.traffic.sent.Load(), h.conns.traffic.received.Load())
-	for _, e := range h.extensions {
-		if e.Status == nil {
-			continue
-		}
-		value, err := e.Status()
-		if err != nil {
-			return nil, err
-		}
-		object = fmt.Appendf(object[:len(object)-1], ",%q:%s}", e.Name, value)
-	}
-	return object, nil
+// since returns the time that it has counted.
+func (t timer) since(start time.Duration) time.Duration {
+	took := clock() - start
+	t().Observe(took.Seconds())
+	return took
 }

@@ -49,6 +49,7 @@ import (
 	"net"
 	"net/http"
 	"runtime/pprof"
+	"sync"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -95,9 +96,15 @@ type Options struct {
 	// Bazel lists the prefixes that are Bazel caches, all with BazelDigest.
 	Bazel       []string
 	BazelDigest Digest
-	// Logger is told of failures on the server's side, of refusals and of what
-	// admins do. Nil discards.
+	// Logger is told of failures on the server's side, of refusals, of evictions and of
+	// what admins do. Nil discards.
 	Logger *slog.Logger
+	// AccessLog, if set, is told of every request at the level Info, on the request's own
+	// goroutine.
+	AccessLog *slog.Logger
+	// SlowRequest, if set, is called after every request. It returns the time from which on
+	// Logger is told of one, or zero for never.
+	SlowRequest func() time.Duration
 	// Extensions are other services that share the port.
 	Extensions []Extension
 
@@ -155,6 +162,9 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	}
 	h.native = newNativeShared(serving, requests, task, h.meters)
 	srv.Handler = http.HandlerFunc(h.serveOrTakeBack)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { h.keepWatching(serving) })
 
 	defer context.AfterFunc(ctx, func() { conns.Close() })()
 	sources := []net.Listener{conns}

@@ -23,7 +23,7 @@ const silentWork = 24 * time.Hour
 var errNoCluster = errors.New("the daemon is in no cluster: it was started without --etcd")
 
 // call asks one of a daemon's routes, and decodes its reply.
-func call[T nothing | cluster.Status | cluster.Holdings | sparkApps | spark.App | usage.Report](ctx context.Context, daemon *client.Client, method, path string) (value T, err error) {
+func call[T nothing | cluster.Status | cluster.Holdings | sparkApps | spark.App | usage.Report | status](ctx context.Context, daemon *client.Client, method, path string) (value T, err error) {
 	body, err := daemon.Call(ctx, method, path)
 	if errors.Is(err, errors.ErrUnsupported) && strings.HasPrefix(path, clusterPath) {
 		return value, errNoCluster

@@ -13,7 +13,20 @@ func (c Console) AddUser(path string, user auth.User) error {
 	if err != nil {
 		return err
 	}
-	return c.print(map[string]string{"name": user.Name, "token": token}, token+"\n")
+	return c.printToken(user.Name, token)
+}
+
+// RotateToken gives a user a new token, and prints nothing but that.
+func (c Console) RotateToken(path, name string, keepOld bool) error {
+	token, err := auth.RotateToken(path, name, keepOld)
+	if err != nil {
+		return err
+	}
+	return c.printToken(name, token)
+}
+
+func (c Console) printToken(name, token string) error {
+	return c.print(map[string]string{"name": name, "token": token}, token+"\n")
 }
 
 // ListUsers prints a line for each user of a file.

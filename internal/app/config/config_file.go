@@ -40,11 +40,12 @@ func (f *file) Resolve(ctx *kong.Context, _ *kong.Path, flag *kong.Flag) (any, e
 		f.settings, f.err = loadNamed(ctx)
 	}
 	s, isSet := f.settings[flag.Name]
-	if !isSet || len(flag.Envs) == 0 || inEnvironment(flag) || f.err != nil {
+	if !isSet || len(flag.Envs) == 0 || inEnvironment(flag) {
 		return nil, nil
 	}
-	if f.err = s.check(flag); f.err != nil {
-		return nil, nil //nolint:nilerr // Validate reports it
+	if problem := s.check(flag); problem != nil {
+		f.err = cmp.Or(f.err, problem)
+		return nil, nil
 	}
 	return s.value, nil
 }

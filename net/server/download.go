@@ -1,0 +1,26 @@
+package server
+
+import (
+	"mime"
+	"path"
+	"strings"
+)
+
+// maxFileName leaves a browser room to add to a name, within what filesystems take.
+const maxFileName = 200
+
+// download is get for a browser. That would take "." and ".." out of a path, so the id
+// comes as a parameter.
+func (h *handler) download(r request) error {
+	r.id = r.subject()
+	name := strings.TrimLeft(path.Base(r.id), "./")
+	if name == "" || len(name) > maxFileName {
+		name = "block"
+	}
+	r.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
+	err := h.get(r)
+	if err != nil {
+		r.w.Header().Del("Content-Disposition")
+	}
+	return err
+}
