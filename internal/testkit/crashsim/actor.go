@@ -105,6 +105,9 @@ func (a *actor) delete(name string) {
 	}
 
 	heard := a.judge(c, err)
+	if heard {
+		a.acknowledged(c)
+	}
 	for _, f := range doomed {
 		gone := f.changing
 		gone.homes, gone.acked, gone.unacked, f.changing = f.absence().homes, a.now(), !heard, nil

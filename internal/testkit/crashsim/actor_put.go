@@ -201,6 +201,7 @@ func (a *actor) commit(u *upload, c *call, publish func() error) {
 		a.failedToCommit(u, err)
 		return
 	}
+	a.acknowledged(c)
 	if u.ifAbsent {
 		a.foundNothing(f)
 	}

@@ -19,6 +19,26 @@ type verdicts struct {
 	told moment
 	// untold is an id whose loss the next verdict has to tell.
 	untold *fate
+	// unjudged are the acknowledged writes that no verdict has covered yet.
+	unjudged []write
+}
+
+type write struct{ asked, acked moment }
+
+func (s *simulation) acknowledged(c *call) {
+	s.verdicts.unjudged = append(s.verdicts.unjudged, write{c.start, s.now()})
+}
+
+// give notes the verdict of a Sync that began at start.
+func (v *verdicts) give(start, now moment) {
+	v.last = now
+	v.unjudged = slices.DeleteFunc(v.unjudged, func(w write) bool { return w.acked < start })
+}
+
+// mayRepeat reports whether a write was under way when a loss was told. Its version may be
+// below the lost one, so the range of the verdict that covers it can have that loss again.
+func (v *verdicts) mayRepeat(told moment) bool {
+	return slices.ContainsFunc(v.unjudged, func(w write) bool { return w.asked < told && told < w.acked })
 }
 
 // sync makes a Sync, and checks its answer.
@@ -37,7 +57,7 @@ func (s *simulation) sync(c *call) {
 	}
 	heard := s.judge(c, err)
 	if err == nil {
-		v.last = s.now()
+		v.give(c.start, s.now())
 	}
 	if !heard {
 		return
@@ -87,7 +107,8 @@ func (s *simulation) checkCause(c *call, err error, told moment) {
 	v := &s.verdicts
 	s.counts["a loss is told"]++
 	s.end(c, err)
-	if news := v.harm > told || v.lastLoss > c.start || s.disks.faultDuring(c) || s.disks.hang.affects(c.began); !news && !s.disks.dead {
+	news := v.harm > told || v.lastLoss > c.start || s.disks.faultDuring(c) || s.disks.hang.affects(c.began)
+	if !news && !v.mayRepeat(told) && !s.disks.dead {
 		s.fail("", "%s tells of a loss that has no cause, or was told before: %v", c.name, err)
 	}
 }
@@ -97,7 +118,7 @@ func (s *simulation) checkCause(c *call, err error, told moment) {
 func (s *simulation) hearOfLoss(c *call, err error) {
 	v := &s.verdicts
 	s.checkCause(c, err, v.told)
-	v.last = s.now()
+	v.give(c.start, s.now())
 	v.lastLoss, v.told, v.untold = v.last, c.start, nil
 	for _, f := range s.fates {
 		if len(f.after[powerCut]) == 1 {
