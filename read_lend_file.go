@@ -1,6 +1,7 @@
 package blockd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -51,29 +52,30 @@ func (f *sharedFile) pinRecordOf(ctx context.Context, mem *resident) error {
 	}
 	defer r.gate.leave()
 	if !e.saved() {
-		if err := r.allocator.spiller.saveOne(ctx, mem); err != nil {
-			return err
-		}
+		return r.allocator.spiller.saveOne(ctx, mem, f.pinLockedRecord)
 	}
 	l, current, err := r.table.lockOwner(ctx, mem)
-	if err != nil {
-		return err
-	}
 	if !current {
-		return errors.ErrUnsupported
+		return cmp.Or(err, errors.ErrUnsupported)
 	}
 	defer l.unlock()
-	if e, _ = l.entry(); !e.saved() {
+	return f.pinLockedRecord(l)
+}
+
+func (f *sharedFile) pinLockedRecord(l lock) error {
+	e, _ := l.entry()
+	if !e.saved() {
 		return errors.ErrUnsupported
 	}
-	f.pin.entry, f.pin.record = e, r.disk.Pin(e.loc())
+	f.pin.entry, f.pin.record = e, f.reader.disk.Pin(e.loc())
 	return nil
 }
 
-// saveOne writes a pinned resident, unless it is saved or replaced by then, or writes are failing.
-func (sp *spiller) saveOne(ctx context.Context, mem *resident) error {
+// saveOne writes a pinned resident, unless it is saved by then, and calls next before a put that
+// waits for the id can replace it. It declines if that has happened, or if writes are failing.
+func (sp *spiller) saveOne(ctx context.Context, mem *resident, next func(lock) error) error {
 	if _, mayWrite := sp.outlook(); !mayWrite {
-		return nil
+		return errors.ErrUnsupported
 	}
 	if err := sp.slots.Take(ctx); err != nil {
 		return err
@@ -84,10 +86,13 @@ func (sp *spiller) saveOne(ctx context.Context, mem *resident) error {
 	defer b.unlock()
 	l, current, err := sp.table.lockOwner(ctx, mem)
 	if !current {
-		return err
+		return cmp.Or(err, errors.ErrUnsupported)
 	}
 	b.blocks = append(b.blocks, lockedResident{l, mem})
-	return sp.save(ctx, b)
+	if err := sp.save(ctx, b); err != nil {
+		return err
+	}
+	return next(l)
 }
 
 func (f *sharedFile) Verify(ctx context.Context, off, n int64) error {
