@@ -7,7 +7,7 @@ import (
 
 type sparkCmd struct {
 	Ls sparkLsCmd `cmd:"" help:"List Spark applications, with their disk use."`
-	Rm sparkRmCmd `cmd:"" help:"Delete a Spark application's shuffle files and cached blocks, and forget it."`
+	Rm sparkRmCmd `cmd:"" help:"Delete a Spark application's shuffle data and cached blocks, and forget it."`
 }
 
 type sparkLsCmd struct{ daemonFlags }
@@ -17,7 +17,7 @@ func (c *sparkLsCmd) Run(in invocation) error {
 }
 
 type sparkRmCmd struct {
-	App string `arg:"" help:"The application's id."`
+	App string `arg:"" help:"The application's id, or the name of its run."`
 	daemonFlags
 }
 

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,45 +36,56 @@ var jobSettings = []string{
 	"spark.ui.enabled=false",
 	"spark.master.rest.enabled=false",
 	"spark.locality.wait=0",
-	"spark.shuffle.service.enabled=true",
 	// Without these two, executors on one host read each other's files.
 	"spark.shuffle.readHostLocalDisk=false",
 	"spark.storage.localDiskByExecutors.cacheSize=0",
 }
 
-// A job is a run of testdata/spark_jobs.py.
+// A job is a run of a script in testdata.
 type job struct {
-	name     string
-	addr     string // of the shuffle service
-	settings []string
-	answers  map[string]func()
+	script, name string // the script is spark_jobs.py unless named
+	addr         string // of the shuffle service, if the job is to use one
+	settings     []string
+	answers      map[string]func()
+	about        map[string]func(string) // the answers that take an argument
+	killsItself  bool
+}
+
+// sparkHome returns an installation that workers and tests can write in, and the
+// environment for using it.
+func sparkHome(t *testing.T, localDir string) (home string, env []string) {
+	installed, err := sparktest.Home()
+	must(t, err)
+	home = t.TempDir()
+	must(t, os.Mkdir(home+"/jars", 0o700))
+	jars, jarsErr := filepath.Glob(installed + "/jars/*")
+	libraries, librariesErr := filepath.Glob(installed + "/python/lib/*.zip")
+	scripts, scriptsErr := filepath.Abs("testdata")
+	must(t, errors.Join(jarsErr, librariesErr, scriptsErr))
+	for _, path := range append(jars, installed+"/bin", installed+"/python") {
+		must(t, os.Symlink(path, home+strings.TrimPrefix(path, installed)))
+	}
+	return home, append(os.Environ(), "SPARK_HOME="+home, "TMPDIR="+home, "SPARK_LOCAL_DIRS="+localDir,
+		"SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=127.0.0.1", "JAVA_TOOL_OPTIONS="+quickJVM+" -Djava.io.tmpdir="+home,
+		"PYSPARK_PYTHON=python3", "PYTHONPATH="+strings.Join(append(libraries, filepath.Dir(installed), scripts), ":"), "PYTHONDONTWRITEBYTECODE=1")
 }
 
 // run returns Spark's log.
 func (j job) run(t *testing.T, localDir string) string {
-	installed, err := sparktest.Home()
-	must(t, err)
-	home := t.TempDir() // the workers write in it
-	for _, name := range []string{"bin", "jars", "python"} {
-		must(t, os.Symlink(filepath.Join(installed, name), filepath.Join(home, name)))
-	}
-	libraries, err := filepath.Glob(filepath.Join(installed, "python", "lib", "*.zip"))
-	must(t, err)
-	script, err := filepath.Abs("testdata/spark_jobs.py")
+	home, env := sparkHome(t, localDir)
+	script, err := filepath.Abs("testdata/" + cmp.Or(j.script, "spark_jobs.py"))
 	must(t, err)
 	log, err := os.Create(filepath.Join(home, "log"))
 	must(t, err)
 	defer log.Close()
 
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
 	defer cancel()
-	_, port, _ := net.SplitHostPort(j.addr)
-	cmd := exec.CommandContext(ctx, "python3", script, j.name, "spark.shuffle.service.port="+port)
-	cmd.Args = append(append(cmd.Args, jobSettings...), j.settings...)
-	cmd.Dir, cmd.Stderr = home, log
-	cmd.Env = append(os.Environ(), "SPARK_HOME="+home, "TMPDIR="+home, "SPARK_LOCAL_DIRS="+localDir,
-		"SPARK_LOCAL_IP=127.0.0.1", "SPARK_LOCAL_HOSTNAME=127.0.0.1", "JAVA_TOOL_OPTIONS="+quickJVM+" -Djava.io.tmpdir="+home,
-		"PYSPARK_PYTHON=python3", "PYTHONPATH="+strings.Join(append(libraries, filepath.Dir(installed)), ":"), "PYTHONDONTWRITEBYTECODE=1")
+	cmd := exec.CommandContext(ctx, "python3", slices.Concat([]string{script, j.name}, jobSettings, j.settings)...)
+	if _, port, err := net.SplitHostPort(j.addr); err == nil {
+		cmd.Args = append(cmd.Args, "spark.shuffle.service.enabled=true", "spark.shuffle.service.port="+port)
+	}
+	cmd.Dir, cmd.Env, cmd.Stderr = home, env, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	stdin, inErr := cmd.StdinPipe()
@@ -81,12 +94,19 @@ func (j job) run(t *testing.T, localDir string) string {
 	defer func() { _ = cmd.Cancel() }() // for JVMs that are left
 
 	for lines := bufio.NewScanner(stdout); lines.Scan(); {
-		if what, ok := strings.CutPrefix(lines.Text(), "ask: "); ok {
-			j.answers[what]()
+		if question, ok := strings.CutPrefix(lines.Text(), "ask: "); ok {
+			if what, about, _ := strings.Cut(question, ": "); about == "" {
+				j.answers[what]()
+			} else {
+				j.about[what](about)
+			}
 			fmt.Fprintln(stdin)
 		}
 	}
 	failure := cmd.Wait()
+	if j.killsItself && ctx.Err() == nil && cmd.ProcessState.ExitCode() < 0 {
+		failure = nil
+	}
 	text, err := os.ReadFile(log.Name())
 	if err = errors.Join(failure, err); err != nil {
 		t.Fatalf("the job: %v\n%s", err, text[max(0, len(text)-12000):])

@@ -99,7 +99,7 @@ func TestSparkCommands(t *testing.T) {
 	d.register("kept", "2")
 	operator := as(t, "--server", d.URL)
 	table := strings.Join(strings.Fields(operator.ok("", "spark", "ls").Stdout), " ")
-	if !strings.Contains(table, `ACTIVE a/b?\x1b[2J 1 2 22 B`) || !strings.Contains(table, "kept 1 2 22 B") {
+	if !strings.Contains(table, `ACTIVE RUN a/b?\x1b[2J 1 2 22 B`) || !strings.Contains(table, "kept 1 2 22 B") {
 		t.Errorf("listed: %q", table)
 	}
 	if removed := decode[spark.App](t, operator.ok("", "spark", "rm", odd, "--json")); removed.Files != 2 {
@@ -157,7 +157,6 @@ func TestBadSparkFlagsCreateNothing(t *testing.T) {
 	operator := as(t, "--listen", "127.0.0.1:0", "--dir", dir+"/store")
 	operator.fails(2, "need --spark-listen", "serve", "--spark-dirs", dir)
 	operator.flags = append(operator.flags, "--spark-listen", "127.0.0.1:0")
-	operator.fails(2, "needs --spark-dirs", "serve")
 	operator.fails(2, "name is empty", "serve", "--spark-dirs", dir+",")
 	operator.fails(1, "no such file", "serve", "--spark-dirs", dir+"/missing")
 	operator.fails(1, "not a directory", "serve", "--spark-dirs", blank)

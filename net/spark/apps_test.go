@@ -93,7 +93,6 @@ func TestBadStarts(t *testing.T) {
 	store, dirs := blocktest.Open(t, t.TempDir(), blockd.Options{Memory: testLimit}), []string{t.TempDir()}
 	must(t, store.Put(backend.Inside(t.Context()), recordID("a", "1"), []byte(`{"version":2}`)))
 	for want, options := range map[string]Options{
-		"no directory": {},
 		"no such file": {Dirs: []string{filepath.Join(dirs[0], "missing")}},
 		"negative":     {Dirs: dirs, RemoveIdle: -1},
 		"version 2":    {Dirs: dirs},

@@ -4,12 +4,12 @@ import (
 	"context"
 	"crypto/cipher"
 	"io"
+	"syscall"
 	"time"
 
 	"github.com/blockd/blockd/internal/lend"
 	"github.com/blockd/blockd/internal/scratch"
 	"github.com/blockd/blockd/net/internal/outlet"
-	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
 const (
@@ -23,6 +23,15 @@ const (
 	maxDelay = 10 * time.Millisecond
 )
 
+// A span is an open block: part of an executor's file, or of one of the plugin's outputs.
+type span interface {
+	Size() int64
+	Read(ctx context.Context, p []byte, off int64) error
+	// Send writes all from offset off on, and returns how much that was before any error.
+	Send(ctx context.Context, to lend.Socket, off int64) (int64, error)
+	Close()
+}
+
 // An output gathers a connection's replies, and encrypts and sends them.
 type output struct {
 	link   io.Writer    // the socket, or TLS over it
@@ -35,6 +44,18 @@ type output struct {
 	since   time.Time // when the first request whose reply is pending began
 	err     error     // after one, nothing more is sent
 	header  [64]byte
+	socket  watchedSocket
+}
+
+// A watchedSocket notes whether its descriptor was asked for, which only sendfile needs.
+type watchedSocket struct {
+	lend.Socket
+	lent bool
+}
+
+func (s *watchedSocket) SyscallConn() (syscall.RawConn, error) {
+	s.lent = true
+	return s.Socket.SyscallConn()
 }
 
 // headerRoom returns room in which to build the next argument of put.
@@ -74,22 +95,23 @@ func (o *output) Write(p []byte) (int, error) {
 
 // block sends a block after the header that was put, and reports whether it
 // went by sendfile.
-func (o *output) block(ctx context.Context, span localdirs.Span) (direct bool, err error) {
-	if o.direct != nil && span.Size >= sendfileFrom {
-		o.err = o.sendfile(ctx, span)
-		return true, o.err
+func (o *output) block(ctx context.Context, span span) (bySendfile bool, err error) {
+	if o.direct != nil && span.Size() >= sendfileFrom {
+		o.socket.lent = false
+		o.err = o.sendDirect(ctx, span)
+		return o.socket.lent, o.err
 	}
-	if span.Size > int64(cap(o.pending)-len(o.pending)) {
+	if span.Size() > int64(cap(o.pending)-len(o.pending)) {
 		if grown := o.buffer.Borrow(o.memory.lendBuffer); grown {
 			o.pending = append(o.buffer.Bytes()[:0], o.pending...)
 		}
 	}
-	for off := int64(0); off < span.Size; {
+	for off := int64(0); off < span.Size(); {
 		room, err := o.room()
 		if err != nil {
 			return false, err
 		}
-		room = room[:min(int64(len(room)), span.Size-off)]
+		room = room[:min(int64(len(room)), span.Size()-off)]
 		if err := span.Read(ctx, room, off); err != nil {
 			return false, err
 		}
@@ -99,9 +121,9 @@ func (o *output) block(ctx context.Context, span localdirs.Span) (direct bool, e
 	return false, nil
 }
 
-// sendfile puts what is pending in the same packet as the start of the block.
+// sendDirect puts what is pending in the same packet as the start of the block.
 // While the socket is full it holds no thread and no place at the disk.
-func (o *output) sendfile(ctx context.Context, span localdirs.Span) error {
+func (o *output) sendDirect(ctx context.Context, span span) error {
 	if o.err != nil {
 		return o.err
 	}
@@ -109,7 +131,8 @@ func (o *output) sendfile(ctx context.Context, span localdirs.Span) error {
 	o.pending, o.since = o.pending[:0], time.Time{}
 	var off int64
 	_, err := o.direct.SendFile(head, func(to lend.Socket) (int64, error) {
-		n, err := span.Send(ctx, to, off)
+		o.socket.Socket = to
+		n, err := span.Send(ctx, &o.socket, off)
 		off += n
 		return n, err
 	})

@@ -50,9 +50,9 @@ func (c *conn) checksum(e *executor, b protocol.Block, h hash.Hash32) (int64, er
 		return 0, err
 	}
 	defer span.Close()
-	buffer := make([]byte, min(span.Size, 32<<10))
-	for off := int64(0); off < span.Size; off += int64(len(buffer)) {
-		buffer = buffer[:min(int64(len(buffer)), span.Size-off)]
+	buffer := make([]byte, min(span.Size(), 32<<10))
+	for off := int64(0); off < span.Size(); off += int64(len(buffer)) {
+		buffer = buffer[:min(int64(len(buffer)), span.Size()-off)]
 		if err := span.Read(c.ctx, buffer, off); err != nil {
 			return 0, err
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 	"github.com/blockd/blockd/net/spark/internal/protocol"
+	"github.com/blockd/blockd/net/spark/internal/runs"
 )
 
 // A stream is the blocks that one request named. It belongs to its connection,
@@ -49,7 +50,7 @@ func (c *conn) sendChunk(f *protocol.Frame) error {
 		return refusef("chunk %d of stream %d is out of order: the next is %d", f.Chunk, f.ID, s.next)
 	}
 	block := s.fetch.Next()
-	e, err := c.service.registry.use(s.fetch.Target, c.begun)
+	span, err := c.openFor(s.fetch.Target, block) // the target lies in the stream's payload
 	s.next++
 	if s.next == s.fetch.Chunks {
 		c.closeStream(f.ID)
@@ -57,17 +58,13 @@ func (c *conn) sendChunk(f *protocol.Frame) error {
 	if err != nil {
 		return err
 	}
-	span, err := c.open(e, block)
-	if err != nil {
-		return err
-	}
 	defer span.Close()
-	if f.Type == protocol.ChunkRequest && span.Size > protocol.MaxChunk {
+	if f.Type == protocol.ChunkRequest && span.Size() > protocol.MaxChunk {
 		return refusef("a block of %d bytes is too large for a frame: "+
-			"keep spark.network.maxRemoteBlockSizeFetchToMem under 2 GiB", span.Size)
+			"keep spark.network.maxRemoteBlockSizeFetchToMem under 2 GiB", span.Size())
 	}
 
-	if err := c.out.put(f.AppendBlockHeader(c.out.headerRoom(), span.Size)); err != nil {
+	if err := c.out.put(f.AppendBlockHeader(c.out.headerRoom(), span.Size())); err != nil {
 		return err
 	}
 	direct, err := c.out.block(c.ctx, span)
@@ -77,8 +74,20 @@ func (c *conn) sendChunk(f *protocol.Frame) error {
 	if err != nil {
 		return err
 	}
-	c.service.counts.sent(f.Type, block, span.Size, direct)
+	c.service.counts.sent(f.Type, block, span.Size(), direct)
 	return nil
+}
+
+// openFor tells the plugin from an executor's neighbour by the name that it gives for its application.
+func (c *conn) openFor(t protocol.Target, b protocol.Block) (span, error) {
+	if runs.IsName(t.App) {
+		return c.service.openOutput(c.ctx, string(t.App), b)
+	}
+	e, err := c.service.registry.use(t, c.begun)
+	if err != nil {
+		return nil, err
+	}
+	return c.open(e, b)
 }
 
 func (c *conn) open(e *executor, b protocol.Block) (localdirs.Span, error) {

@@ -1,10 +1,13 @@
-// Package spark stands in for Apache Spark's external shuffle service. Spark 3.5
-// and 4 use it unmodified; docs/spark.md is the operator's guide.
+// Package spark serves shuffle data to Apache Spark 3.5 and 4, in the protocol of its
+// external shuffle service. docs/spark.md is the operator's guide.
 //
-// The service is never sent shuffle data. Each executor on the host says once
-// where its directories are, and the service then reads the files in them for
-// other executors, also after their writer has gone. The store keeps those
-// registrations, and its memory limit covers the service's caches and buffers.
+// The data lies in one of two places. Unmodified Spark leaves it in its executors'
+// directories. Each executor on the host says once where those are, and the service
+// then reads the files in them for other executors, also after their writer has gone.
+// The store keeps those registrations. With the plugin, in the directory of that name,
+// Spark puts each map's output into the store or its cluster as a block. The service
+// serves those too, and deletes what a driver that has gone left behind. Either way,
+// the store's memory limit covers the service's caches and buffers.
 //
 // A connection has one goroutine, which answers requests in the order they
 // came. Spark needs that order for blocks that it fetches to disk, and it
@@ -37,10 +40,12 @@ import (
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/sockopt"
 	"github.com/blockd/blockd/internal/throttle"
+	"github.com/blockd/blockd/net/spark/internal/indexcache"
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
+	"github.com/blockd/blockd/net/spark/internal/runs"
 )
 
-// Options configure a [Service]. Only Dirs is required.
+// Options configure a [Service]. The zero value serves only the plugin.
 type Options struct {
 	// Dirs are the directories under which executors keep their files. The
 	// service reads and deletes nothing outside them. One that is missing is
@@ -57,6 +62,9 @@ type Options struct {
 	// RemoveIdle, unless zero, is the time after which an application that has
 	// sent no request and written no file is removed, as by [Service.RemoveApp].
 	RemoveIdle time.Duration
+	// InCluster says that the store is, or is to be, a node. Until [Service.Attach],
+	// the plugin is then made to try again.
+	InCluster bool
 	// Logger is told of registrations, refusals and faults. Nil discards.
 	Logger *slog.Logger
 }
@@ -103,7 +111,10 @@ type Service struct {
 	limits   limits
 	log      *slog.Logger
 	noisy    *slog.Logger // for what a client can cause at will
+	store    *blockd.Store
 	memory   *memory
+	indexes  *indexcache.Cache
+	runs     atomic.Pointer[runs.Runs] // nil until a node has joined its cluster
 	files    *localdirs.Files
 	registry *registry
 	counts   counts
@@ -129,10 +140,7 @@ func New(ctx context.Context, store *blockd.Store, options Options) (*Service, e
 }
 
 func newService(ctx context.Context, store *blockd.Store, options Options, limits limits) (*Service, error) {
-	switch {
-	case len(options.Dirs) == 0:
-		return nil, fmt.Errorf("%w: no directory is given for the executors' files", blockd.ErrInvalidOption)
-	case options.RemoveIdle < 0:
+	if options.RemoveIdle < 0 {
 		return nil, fmt.Errorf("%w: the idle time is negative", blockd.ErrInvalidOption)
 	}
 	roots, err := localdirs.NewRoots(options.Dirs)
@@ -145,6 +153,7 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 		limits:  limits,
 		log:     options.Logger,
 		noisy:   throttle.Logger(options.Logger),
+		store:   store,
 		memory:  newMemory(store),
 		missing: make([]bool, len(options.Dirs)),
 		conns:   map[*conn]struct{}{},
@@ -152,15 +161,14 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 	if s.log == nil {
 		s.log = s.noisy
 	}
-	if faults := s.checkDirs(); len(faults) == len(options.Dirs) {
+	if faults := s.checkDirs(); len(faults) > 0 && len(faults) == len(options.Dirs) {
 		return nil, errors.Join(faults...)
 	}
-	s.files = localdirs.New(localdirs.Options{
-		Descriptors: limits.descriptors,
-		IndexBytes:  s.memory.indexes.limit,
-		Alloc:       func(n int) (localdirs.Memory, error) { return s.memory.indexes.try(n) },
-		BeforeRead:  limits.beforeRead,
-	})
+	s.indexes = indexcache.New(s.memory.indexes.limit, func(n int) (indexcache.Memory, error) { return s.memory.indexes.try(n) })
+	s.files = localdirs.New(localdirs.Options{Descriptors: limits.descriptors, Indexes: s.indexes, BeforeRead: limits.beforeRead})
+	if !options.InCluster {
+		s.runs.Store(runs.New(store, nil, s.indexes))
+	}
 	s.lastStream.Store(rand.Int64N(1 << 50))
 	s.registry = &registry{store: store, roots: roots, limit: limits.registry, log: s.noisy, apps: map[string]*app{}}
 	s.registry.changing.SetRank(lockorder.SparkExecutor)
@@ -184,13 +192,15 @@ func (s *Service) Serve(ctx context.Context, l net.Listener) (err error) {
 		return fmt.Errorf("shuffle service: %w", blockd.ErrClosed)
 	}
 	defer func() { err = errors.Join(err, s.memory.close()) }()
-	defer s.files.Close()
+	defer s.indexes.Close()
+	defer s.files.Trim()
 	var running sync.WaitGroup
 	defer running.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	context.AfterFunc(ctx, func() { l.Close() })
 	running.Go(func() { s.sweep(ctx) })
+	running.Go(func() { s.collect(ctx) })
 
 	sockopt.TuneListener(l)
 	for {

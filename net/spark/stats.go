@@ -80,6 +80,7 @@ func (s *Service) Stats() Stats {
 	c := &s.counts
 	stats := Stats{
 		Streams:          c.streams.Load(),
+		OpenFiles:        s.files.Descriptors(),
 		MissingDirs:      c.missingDirs.Load(),
 		MemoryUsed:       s.memory.used(),
 		Registrations:    c.registrations.Load(),
@@ -99,7 +100,7 @@ func (s *Service) Stats() Stats {
 	}
 	stats.Fetches = c.fetches[protocol.ByNumber].Load() + stats.BatchFetches + stats.NamedFetches
 	stats.Apps, stats.Executors = s.registry.size()
-	stats.IndexHits, stats.IndexMisses, stats.OpenFiles = s.files.Stats()
+	stats.IndexHits, stats.IndexMisses = s.indexes.Stats()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	stats.Connections = int64(len(s.conns))

@@ -19,6 +19,7 @@ func (s *Service) sweep(ctx context.Context) {
 		case <-tick:
 		}
 		s.files.Trim()
+		s.indexes.Trim()
 		s.memory.trim()
 		s.checkDirs()
 		for _, id := range s.registry.appIDs() {

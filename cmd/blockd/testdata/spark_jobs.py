@@ -3,7 +3,7 @@
 usage: spark_jobs.py JOB NAME=VALUE...
 
 A job checks its own results. For what only the test can do, it prints a line
-"ask: WHAT" and waits for a line in reply.
+"ask: WHAT: ABOUT" and waits for a line in reply.
 """
 
 import glob
@@ -21,8 +21,8 @@ from pyspark.sql import SparkSession
 MAPS, REDUCERS, RECORDS = 4, 2, 400
 
 
-def ask(what):
-    print("ask:", what, flush=True)
+def ask(what, about=""):
+    print(f"ask: {what}: {about}", flush=True)
     sys.stdin.readline()
 
 
@@ -76,7 +76,7 @@ def record(i):
 EXPECTED = [record(i) for i in range(RECORDS)]
 
 
-def source(sc):
+def source(sc, maps=MAPS):
     """Returns the records, and a function that counts how many tasks have made them."""
     marks = tempfile.mkdtemp()
 
@@ -84,7 +84,7 @@ def source(sc):
         os.close(tempfile.mkstemp(dir=marks)[0])
         return map(record, numbers)
 
-    return sc.parallelize(range(RECORDS), MAPS).mapPartitions(make), lambda: len(os.listdir(marks))
+    return sc.parallelize(range(RECORDS), maps).mapPartitions(make), lambda: len(os.listdir(marks))
 
 
 def shuffled(sc):
@@ -104,12 +104,22 @@ def shuffle(conf):
     sc.stop()
 
 
-def shuffle_id(rdd):
+def released(conf):
+    """With dynamic allocation, a shuffle is read after its writers have been let go."""
+    sc = SparkContext(conf=conf)
+    rdd, runs = shuffled(sc)
+    check(rdd, runs)
+    wait("all executors are released", lambda: not executors(sc))
+    check(rdd, runs)
+    sc.stop()
+
+
+def dependency(rdd):
     """Returns the shuffle that a PySpark RDD reads."""
     parent = rdd._jrdd.rdd()
     while "Shuffled" not in parent.getClass().getName():
         parent = parent.dependencies().head().rdd()
-    return parent.dependencies().head().shuffleId()
+    return parent.dependencies().head()
 
 
 def losses(conf):
@@ -136,12 +146,12 @@ def losses(conf):
     cached.unpersist(blocking=True)
     wait("the cached blocks are deleted", lambda: not files("rdd_*"))
 
-    outputs = f"shuffle_{shuffle_id(kept)}_*_0.[di]*"
+    outputs = f"shuffle_{dependency(kept).shuffleId()}_*_0.[di]*"
     assert len(files(outputs)) == 2 * MAPS
     kept.cleanShuffleDependencies(blocking=True)
     wait("the shuffle files are deleted", lambda: not files(outputs))
 
-    for path in files(f"shuffle_{shuffle_id(damaged)}_*.data"):
+    for path in files(f"shuffle_{dependency(damaged).shuffleId()}_*.data"):
         with open(path, "r+b") as f:
             f.write(b"?" * os.path.getsize(path))
     assert sorted(damaged.collect()) == EXPECTED  # from maps that ran again
@@ -186,5 +196,9 @@ def refusals(conf):
     assert not registers(network_crypto_enabled="true", network_crypto_cipher="AES/GCM/NoPadding")
 
 
+def main(jobs):
+    jobs[sys.argv[1]](SparkConf().setAppName(sys.argv[1]).setAll(arg.split("=", 1) for arg in sys.argv[2:]))
+
+
 if __name__ == "__main__":
-    globals()[sys.argv[1]](SparkConf().setAppName(sys.argv[1]).setAll(arg.split("=", 1) for arg in sys.argv[2:]))
+    main(globals())

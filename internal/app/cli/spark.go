@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -26,9 +27,9 @@ func (c Console) SparkApps(ctx context.Context, daemon *client.Client) error {
 	}
 	var text strings.Builder
 	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "APPLICATION\tEXECUTORS\tFILES\tSIZE\tACTIVE")
+	fmt.Fprintln(table, "APPLICATION\tEXECUTORS\tFILES\tSIZE\tACTIVE\tRUN")
 	for _, a := range list.Apps {
-		fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%s\n", printable(a.ID), a.Executors, a.Files, size(a.Bytes), a.Active.Local().Format(time.RFC3339))
+		fmt.Fprintf(table, "%s\t%d\t%d\t%s\t%s\t%s\n", printable(a.ID), a.Executors, a.Files, size(a.Bytes), a.Active.Local().Format(time.RFC3339), cmp.Or(printable(a.Run), "-"))
 		if a.Error != "" {
 			c.Note("%s: some files are not counted: %s", a.ID, a.Error)
 		}
@@ -43,7 +44,11 @@ func (c Console) RemoveSparkApp(ctx context.Context, daemon *client.Client, id s
 	if err != nil {
 		return err
 	}
-	if !c.JSON {
+	switch {
+	case c.JSON:
+	case a.Run != "":
+		c.Note("deleted %s (%s)", english.Plural(int(a.Files), "map output", ""), size(a.Bytes))
+	default:
 		c.Note("deleted %s (%s), forgot %s", english.Plural(int(a.Files), "file", ""), size(a.Bytes), english.Plural(a.Executors, "executor", ""))
 	}
 	return c.print(a, "")

@@ -73,6 +73,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	backend.Of(store).Heap.Disable() // a daemon keeps no Go values
+	c.Spark.Options.InCluster = len(c.Cluster.Etcd) > 0
 	err = c.Spark.serveBeside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
 		c.Server.Extensions = []server.Extension{extension}
 		if len(c.Cluster.Etcd) > 0 {
@@ -124,6 +125,7 @@ func (c *Config) serveAsNode(ctx context.Context, l net.Listener, store *blockd.
 		return err
 	}
 	defer node.Close()
+	c.Spark.joined(node)
 	c.announce(l, store)
 	select {
 	case <-ctx.Done():

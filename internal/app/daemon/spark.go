@@ -24,6 +24,7 @@ type Spark struct {
 	Plain bool
 
 	listener net.Listener
+	service  *sparkService
 }
 
 // loadSecret returns nil if there is no file.
@@ -73,8 +74,9 @@ func (s *Spark) serveBeside(ctx context.Context, store *blockd.Store, log *slog.
 	}
 	log.Info("serving Spark", "address", s.listener.Addr(), "dirs", s.Options.Dirs, "executors", service.Stats().Executors,
 		"secret", s.SecretFile != "", "tls", s.Options.TLS != nil)
+	s.service = &sparkService{Service: service, port: s.describePort(), inCluster: s.Options.InCluster}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return service.Serve(ctx, s.listener) })
-	group.Go(func() error { return serve(ctx, sparkExtension(service)) })
+	group.Go(func() error { return serve(ctx, sparkExtension(s.service)) })
 	return group.Wait()
 }

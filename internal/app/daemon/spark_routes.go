@@ -12,7 +12,7 @@ import (
 )
 
 // sparkExtension has routes even for a nil service, to say that there is none.
-func sparkExtension(service *spark.Service) server.Extension {
+func sparkExtension(service *sparkService) server.Extension {
 	e := server.Extension{Name: "spark", Routes: []server.Route{
 		{Method: http.MethodGet, Path: "/apps", Serve: func(ctx context.Context, _ string) (json.RawMessage, error) {
 			apps, err := service.Apps(ctx)
@@ -27,6 +27,13 @@ func sparkExtension(service *spark.Service) server.Extension {
 				return nil, err
 			}
 			return json.Marshal(app)
+		}},
+		{Method: http.MethodGet, Path: "/plugin", AnyUser: true, Serve: func(context.Context, string) (json.RawMessage, error) {
+			guide, err := service.guide()
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(guide)
 		}},
 	}}
 	if service != nil {

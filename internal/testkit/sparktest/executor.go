@@ -88,15 +88,19 @@ func MapFile(shuffle int, mapID int64, extension string) string {
 
 // WriteMap writes the data and the index of a map task, a block for each reducer.
 func (e Executor) WriteMap(shuffle int, mapID int64, blocks ...[]byte) error {
+	return errors.Join(
+		e.Write(MapFile(shuffle, mapID, "data"), bytes.Join(blocks, nil)),
+		e.Write(MapFile(shuffle, mapID, "index"), indexOf(blocks)))
+}
+
+func indexOf(blocks [][]byte) []byte {
 	var end int64
 	index := Encode(end)
 	for _, block := range blocks {
 		end += int64(len(block))
 		index = appendFields(index, end)
 	}
-	return errors.Join(
-		e.Write(MapFile(shuffle, mapID, "data"), bytes.Join(blocks, nil)),
-		e.Write(MapFile(shuffle, mapID, "index"), index))
+	return index
 }
 
 // Register returns a RegisterExecutor.

@@ -4,34 +4,25 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
-	"hash/maphash"
 	"io"
 	"os"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/blockd/blockd/internal/lend"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/wake"
+	"github.com/blockd/blockd/net/spark/internal/indexcache"
 )
 
 // diskThreads is how many reads may be at the disks at once.
 const diskThreads = 128
 
-// Memory is a piece of a memory budget.
-type Memory interface {
-	Bytes() []byte
-	Free()
-}
-
 // Options configure Files.
 type Options struct {
 	// Descriptors is the most files that stay open while nobody reads them.
 	Descriptors int
-	// IndexBytes is the size of the index cache, which Alloc supplies in pieces.
-	// While Alloc fails, indexes are read from their files.
-	IndexBytes int64
-	Alloc      func(n int) (Memory, error)
+	Indexes     *indexcache.Cache
 	// BeforeRead, if set, runs inside the gate. Tests slow the disk down with it.
 	BeforeRead func()
 }
@@ -40,45 +31,25 @@ type Options struct {
 type Files struct {
 	gate        wake.Turn
 	beforeRead  func()
-	indexes     indexes
+	indexes     *indexcache.Cache
 	descriptors descriptors
 }
 
-// New returns Files with empty caches.
+// New returns Files that have no file open.
 func New(options Options) *Files {
-	shards := make([]shard, max(1, options.IndexBytes/shardSize))
-	for i := range shards {
-		shards[i].mu.SetRank(lockorder.SparkIndex)
-	}
 	return &Files{
-		gate:       wake.NewSharedTurn(lockorder.SparkFiles, diskThreads),
-		beforeRead: options.BeforeRead,
-		indexes: indexes{
-			alloc:  options.Alloc,
-			seeds:  [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()},
-			shards: shards,
-		},
+		gate:        wake.NewSharedTurn(lockorder.SparkFiles, diskThreads),
+		beforeRead:  options.BeforeRead,
+		indexes:     options.Indexes,
 		descriptors: descriptors{limit: options.Descriptors, files: map[string]*file{}},
 	}
 }
 
-// Trim closes the cached descriptors, which may be all that keeps deleted files
-// on disk, and frees the index memory that was idle since the last call.
-func (f *Files) Trim() {
-	f.descriptors.dropAll()
-	f.indexes.trim()
-}
+// Trim closes the cached descriptors, which may be all that keeps deleted files on disk.
+func (f *Files) Trim() { f.descriptors.dropAll() }
 
-// Close empties both caches.
-func (f *Files) Close() {
-	f.Trim()
-	f.indexes.trim()
-}
-
-// Stats returns the figures of the caches.
-func (f *Files) Stats() (indexHits, indexMisses, descriptors int64) {
-	return f.indexes.hits.Load(), f.indexes.misses.Load(), int64(f.descriptors.len())
-}
+// Descriptors counts those that are cached.
+func (f *Files) Descriptors() int64 { return int64(f.descriptors.len()) }
 
 func (f *Files) enter(ctx context.Context) error {
 	if err := f.gate.Take(ctx); err != nil {
@@ -94,12 +65,13 @@ func (f *Files) leave() { f.gate.Give() }
 
 // A Span is a block's part of an open file. It must be closed.
 type Span struct {
-	Size int64
-
-	files *Files
-	file  *file // nil for an empty shuffle block
-	start int64
+	files       *Files
+	file        *file // nil for an empty shuffle block
+	start, size int64
 }
+
+// Size returns the block's length.
+func (s Span) Size() int64 { return s.size }
 
 // Shuffle returns what m holds for the reducers from up to but not including to.
 func (f *Files) Shuffle(ctx context.Context, l *Layout, m MapOutput, from, to int64) (Span, error) {
@@ -107,7 +79,7 @@ func (f *Files) Shuffle(ctx context.Context, l *Layout, m MapOutput, from, to in
 		return Span{}, err
 	}
 	defer f.leave()
-	start, end, err := f.indexes.bounds(m.locate(l, ".index"), from, to)
+	start, end, err := f.bounds(m.locate(l, ".index"), from, to)
 	if err != nil || start == end { // a map that wrote nothing may have no data file
 		return Span{files: f}, err
 	}
@@ -119,7 +91,7 @@ func (f *Files) Shuffle(ctx context.Context, l *Layout, m MapOutput, from, to in
 		f.descriptors.release(data)
 		return Span{}, refusef("%s has %d bytes, and its index names %d up to %d", data.path, data.version.size, start, end)
 	}
-	return Span{end - start, f, data, start}, nil
+	return Span{f, data, start, end - start}, nil
 }
 
 // Whole returns all of the named file.
@@ -139,7 +111,7 @@ func (f *Files) whole(ctx context.Context, p place) (Span, error) {
 	if err != nil {
 		return Span{}, err
 	}
-	return Span{data.version.size, f, data, 0}, nil
+	return Span{f, data, 0, data.version.size}, nil
 }
 
 // Checksum returns the checksum that the map task recorded for a reducer's block.
@@ -168,13 +140,13 @@ func (s Span) Read(ctx context.Context, p []byte, off int64) error {
 
 // Send passes the span from offset off on to a socket, by sendfile, and returns how
 // many bytes that took before any error.
-func (s Span) Send(ctx context.Context, to syscall.Conn, off int64) (sent int64, err error) {
+func (s Span) Send(ctx context.Context, to lend.Socket, off int64) (sent int64, err error) {
 	raw, err := to.SyscallConn()
 	if err != nil {
 		return 0, err
 	}
 	waitErr := raw.Write(func(socket uintptr) (done bool) {
-		for off+sent < s.Size {
+		for off+sent < s.size {
 			n, sendErr := s.sendSome(ctx, socket, off+sent)
 			sent += n
 			if errors.Is(sendErr, unix.EAGAIN) {
@@ -197,7 +169,7 @@ func (s Span) sendSome(ctx context.Context, socket uintptr, off int64) (int64, e
 	}
 	defer s.files.leave()
 	at := s.start + off
-	n, err := unix.Sendfile(int(socket), s.file.fd, &at, int(min(s.Size-off, 1<<30)))
+	n, err := unix.Sendfile(int(socket), s.file.fd, &at, int(min(s.size-off, 1<<30)))
 	if n == 0 && err == nil {
 		err = io.ErrUnexpectedEOF
 	}

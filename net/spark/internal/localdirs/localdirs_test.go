@@ -16,7 +16,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/blockd/blockd/internal/testkit/sparktest"
+	"github.com/blockd/blockd/net/spark/internal/indexcache"
 )
+
+// The units of the index cache.
+const shardSize, slotSize, pageOffsets = 64 << 10, 512, 62
 
 func must(t *testing.T, errs ...error) {
 	t.Helper()
@@ -52,17 +56,23 @@ func newFixtureWith(t *testing.T, indexBytes int64) *fixture {
 	must(t, err)
 	f.layout, err = roots.Layout(f.Dirs, sparktest.Subdirs)
 	must(t, err)
-	f.Files = New(Options{Descriptors: 4, IndexBytes: indexBytes, Alloc: func(n int) (Memory, error) {
+	f.Files = New(Options{Descriptors: 4, Indexes: indexcache.New(indexBytes, func(n int) (indexcache.Memory, error) {
 		f.held.Add(int64(n))
 		return heapMemory{[]byte(strings.Repeat("x", n)), &f.held}, nil
-	}})
+	})})
 	t.Cleanup(func() {
-		f.Close()
+		f.Trim()
+		f.indexes.Close()
 		if f.held.Load() != 0 {
 			t.Errorf("%d bytes are still held", f.held.Load())
 		}
 	})
 	return f
+}
+
+func (f *fixture) Stats() (hits, misses, open int64) {
+	hits, misses = f.indexes.Stats()
+	return hits, misses, f.Descriptors()
 }
 
 func (f *fixture) block(mapID, from, to int64) (string, error) {
@@ -71,8 +81,8 @@ func (f *fixture) block(mapID, from, to int64) (string, error) {
 		return "", err
 	}
 	defer span.Close()
-	b := make([]byte, span.Size)
-	if span.Size > 0 {
+	b := make([]byte, span.Size())
+	if span.Size() > 0 {
 		err = span.Read(f.t.Context(), b, 0)
 	}
 	return string(b), err
@@ -227,6 +237,7 @@ func TestRandomRangesMatchAModel(t *testing.T) {
 				}
 				if i == 1000 {
 					f.Trim()
+					f.indexes.Trim()
 				}
 			}
 		})
@@ -244,12 +255,13 @@ func TestTheIndexCacheGrowsAsFarAsItMust(t *testing.T) {
 	time.Sleep(settleTime)
 	rounds := make([]int64, 40)
 	for i := range rounds {
-		before := f.indexes.misses.Load()
+		_, before, _ := f.Stats()
 		for page := range int64(pages) {
 			_, err := f.block(0, page*pageOffsets, page*pageOffsets+1)
 			must(t, err)
 		}
-		rounds[i] = f.indexes.misses.Load() - before
+		_, after, _ := f.Stats()
+		rounds[i] = after - before
 	}
 	// The table may double in any round, which then misses half of its pages.
 	if misses := slices.Sorted(slices.Values(rounds[31:]))[4]; misses > pages/10 || f.held.Load() > 8*pages*slotSize {
