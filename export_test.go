@@ -28,3 +28,6 @@ func (s *Store) QuotaReserved() (bytes int64) {
 	}
 	return bytes
 }
+
+// SweptEntries returns how many the first quota has spared in its present lap.
+func (s *Store) SweptEntries() int { return s.table.quotas[0].sweep.passed }

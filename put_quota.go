@@ -42,12 +42,12 @@ func (p *put) reserveQuota(ctx context.Context, arrived int64) error {
 
 // awaitQuota makes room until a request is granted. Where other puts are in the way, it
 // waits a little for them to become blocks, which can be evicted.
-func (p *put) awaitQuota(ctx context.Context, size int64, request func(size, replaced int64) standing) error {
+func (p *put) awaitQuota(ctx context.Context, size int64, request func(size int64, replaced entry) standing) error {
 	s := p.store
 	var wait backoff
 	for {
 		old, _ := s.table.index.Get(p.id)
-		result := request(size, old.Size)
+		result := request(size, entry(old))
 		if result == granted {
 			return nil
 		}
@@ -91,7 +91,7 @@ func (p *put) lockWithinQuota(ctx context.Context) (lock, error) {
 		if err != nil || p.share.quota == nil {
 			return l, err
 		}
-		if old, _ := l.entry(); p.share.reserve(p.size, old.Size) == granted {
+		if old, _ := l.entry(); p.share.reserve(p.size, old) == granted {
 			return l, nil
 		}
 		l.unlock()

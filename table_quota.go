@@ -15,7 +15,8 @@ type Quota struct {
 	// Prefix must be a valid id, and must not start with another quota's.
 	Prefix string
 	// Size, which must be positive, bounds the sum of the blocks' sizes as Stat gives them.
-	// What open writers have been given counts too.
+	// What open writers have been given counts too. So that empty and tiny blocks are bounded
+	// as well, the quota is also full at Size/64 blocks, or at 65,536 if that is more.
 	Size int64
 	// Evict makes a full quota drop its own coldest blocks. Otherwise it refuses a put with
 	// [ErrDiskFull], unless that replaces a block which is no smaller.
@@ -60,18 +61,27 @@ type quotas []*quota
 //     starved by small ones.
 //  3. Under the id's lock the reservation turns into use, at one instant.
 //
-// So used never grows beyond the size.
+// So used never grows beyond the size. Blocks are not reserved, and so the puts that are
+// under way can take their number a little beyond its limit.
 type quota struct {
 	Quota
-	sweep *sweep // nil unless it evicts
+	maxBlocks int64
+	sweep     *sweep // nil unless it evicts
 
 	mu                     lockorder.Mutex
 	blocks, used, reserved int64
 }
 
+const (
+	// blockOverhead is about what the index, and a file, spend on a block besides its id.
+	blockOverhead = 64
+	// fewBlocks are so cheap that any quota may have them.
+	fewBlocks = 1 << 16
+)
+
 func newQuotas(settings []Quota) (all quotas) {
 	for _, s := range byPrefix(settings) {
-		all = append(all, &quota{Quota: s})
+		all = append(all, &quota{Quota: s, maxBlocks: max(s.Size/blockOverhead, fewBlocks)})
 	}
 	return all
 }
@@ -128,17 +138,20 @@ const (
 	refused            // the quota is full, and does not evict
 )
 
-// ask says whether there is room for a block of one size in the place of another.
-func (s *quotaShare) ask(size, replaced int64) standing {
+// ask says whether there is room for a block in the place of an entry, which may be zero.
+func (s *quotaShare) ask(size int64, replaced entry) standing {
 	s.quota.mu.Lock()
 	defer s.quota.mu.Unlock()
 	return s.askLocked(size, replaced)
 }
 
-func (s *quotaShare) askLocked(size, replaced int64) standing {
+func (s *quotaShare) askLocked(size int64, replaced entry) standing {
 	q := s.quota
-	switch need, others := size-replaced, q.reserved-s.reserved; {
-	case need <= s.granted || q.used+others+need <= q.Size:
+	need, others := size-replaced.Size, q.reserved-s.reserved
+	bytesFit := need <= s.granted || q.used+others+need <= q.Size
+	blockFits := replaced != entry{} || q.blocks < q.maxBlocks
+	switch {
+	case bytesFit && blockFits:
 		return granted
 	case !q.Evict:
 		return refused
@@ -149,13 +162,13 @@ func (s *quotaShare) askLocked(size, replaced int64) standing {
 }
 
 // reserve is ask for a put that takes the room, if it is there or can be made.
-func (s *quotaShare) reserve(size, replaced int64) standing {
+func (s *quotaShare) reserve(size int64, replaced entry) standing {
 	q := s.quota
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	result := s.askLocked(size, replaced)
 	if result == granted || result == overdrawn {
-		need := max(size-replaced, s.granted)
+		need := max(size-replaced.Size, s.granted)
 		q.reserved += need - s.reserved
 		s.reserved = need
 	}
@@ -179,11 +192,11 @@ func (s *quotaShare) settle(blocks, bytes int64) {
 	s.reserved, s.granted = 0, 0
 }
 
-// overdrawn reports whether blocks have to be evicted.
-func (q *quota) overdrawn() bool {
+// overdrawn reports whether blocks have to be evicted, if so many more are to come.
+func (q *quota) overdrawn(coming int64) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.used+q.reserved > q.Size
+	return q.used+q.reserved > q.Size || q.blocks+coming > q.maxBlocks
 }
 
 // refusal is the error for a block of at least size bytes that has found no room.
@@ -191,6 +204,10 @@ func (s *quotaShare) refusal(size int64) error {
 	q := s.quota
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return fmt.Errorf("%w: the block has %d bytes or more, and the quota of %q is %d, of which blocks hold %d and other writers %d",
-		ErrDiskFull, size, q.Prefix, q.Size, q.used, q.reserved-s.reserved)
+	var count string
+	if q.blocks >= q.maxBlocks {
+		count = fmt.Sprintf("; it has %d blocks, and its size allows %d", q.blocks, q.maxBlocks)
+	}
+	return fmt.Errorf("%w: the block has %d bytes or more, and the quota of %q is %d, of which blocks hold %d and other writers %d%s",
+		ErrDiskFull, size, q.Prefix, q.Size, q.used, q.reserved-s.reserved, count)
 }

@@ -75,11 +75,14 @@ const (
 	sweepSample = 256
 	// coldShare says that the victims of a lap are the coldest one in so many.
 	coldShare = 8
+	// sweepPatience is how many entries are read for one victim at most, in a few milliseconds.
+	sweepPatience = 128 * sweepPage
 )
 
 // A sweep goes round the ids of a quota, and names those that were among the coldest when
 // its last lap ended. It knows that from a sample, so the first lap only takes one. A victim
-// costs about coldShare entries read, but one call may have to go a whole lap.
+// costs about coldShare entries read. But cold ids may lie far apart, and no put should wait
+// for a lap of millions. So after sweepPatience entries, the coldest of those will do.
 type sweep struct {
 	prefix string
 	reads  *readLog
@@ -88,6 +91,7 @@ type sweep struct {
 	after   string    // the last id that it has passed
 	page    []index.Item
 	victims []victim // those of the last page, the coldest last
+	coldest victim   // of the blocks that have been spared since the last call of next began
 
 	began   uint64 // the time at which this lap did, or zero in the first
 	warmest use    // that a victim of this lap may be
@@ -114,13 +118,15 @@ type victim struct {
 	use use
 }
 
-// compare orders uses from the coldest, and then from the oldest. A block is as cold as it
+// compareAt orders uses from the coldest, and then from the oldest. A block is as cold as it
 // has been idle, but each of its first three reads halves that. So a new block has time to be
 // read, and one that is read often outlasts a scan of several times the quota.
-func (s *sweep) compare(a, b use) int {
-	idle := func(u use) float64 { return float64(int64(s.began-u.last)) / float64(int(1)<<u.reads) }
+func compareAt(now uint64, a, b use) int {
+	idle := func(u use) float64 { return float64(int64(now-u.last)) / float64(int(1)<<u.reads) }
 	return cmp.Or(cmp.Compare(idle(b), idle(a)), cmp.Compare(a.version, b.version))
 }
+
+func (s *sweep) compare(a, b use) int { return compareAt(s.began, a, b) }
 
 // next names a victim that is not the spared id. It reports false if it finds no other block.
 func (s *sweep) next(ctx context.Context, t *table, spared string) (victim, bool, error) {
@@ -128,7 +134,8 @@ func (s *sweep) next(ctx context.Context, t *table, spared string) (victim, bool
 		return victim{}, false, err
 	}
 	defer s.turn.Give()
-	for laps := 0; ctx.Err() == nil; {
+	s.coldest = victim{}
+	for laps, read := 0, 0; ctx.Err() == nil; read += len(s.page) {
 		for len(s.victims) > 0 {
 			v := s.victims[len(s.victims)-1]
 			s.victims = s.victims[:len(s.victims)-1]
@@ -136,8 +143,11 @@ func (s *sweep) next(ctx context.Context, t *table, spared string) (victim, bool
 				return v, true, nil
 			}
 		}
-		// Three laps yield nothing only if readers keep every block hot. Then any will do.
-		if s.advance(t.index, spared, laps >= 3) {
+		// Three laps yield nothing only if readers keep every block hot.
+		if (read >= sweepPatience || laps >= 3) && s.coldest.id != "" {
+			return s.coldest, true, nil
+		}
+		if s.advance(t, spared) {
 			continue
 		}
 		laps++
@@ -149,16 +159,20 @@ func (s *sweep) next(ctx context.Context, t *table, spared string) (victim, bool
 }
 
 // advance sorts the next page into victims and others. It reports false at the end of a lap.
-func (s *sweep) advance(ix *index.Index, spared string, takeAll bool) bool {
-	s.page = ix.Scan(s.page[:0], s.prefix, s.after, sweepPage)
+func (s *sweep) advance(t *table, spared string) bool {
+	s.page = t.index.Scan(s.page[:0], s.prefix, s.after, sweepPage)
+	now := t.latestVersion() + 1
 	for _, item := range s.page {
 		s.after = item.ID
 		switch u := s.reads.useOf(item.Block.Version); {
 		case item.ID == spared:
-		case takeAll || s.began != 0 && s.compare(u, s.warmest) <= 0:
+		case s.began != 0 && s.compare(u, s.warmest) <= 0:
 			s.victims = append(s.victims, victim{item.ID, u})
 		default:
 			s.pass(u)
+			if s.coldest.id == "" || compareAt(now, u, s.coldest.use) < 0 {
+				s.coldest = victim{item.ID, u}
+			}
 		}
 	}
 	slices.SortFunc(s.victims, func(a, b victim) int { return s.compare(b.use, a.use) })
@@ -187,10 +201,15 @@ func (s *sweep) beginLap(now uint64) (passed int) {
 	return passed
 }
 
-// evictFrom drops the coldest blocks of a quota, but for one id, while it is overdrawn. It
-// reports whether that has ended, and whether a kill could bring back a block that has gone.
+// evictFrom drops the coldest blocks of a quota while it is overdrawn. It spares the id that is
+// being put, if any. It reports whether there is room now, and whether a kill could bring
+// back a block that has gone.
 func (t *table) evictFrom(ctx context.Context, q *quota, spared string) (fits, unrecorded bool, err error) {
-	for reprieved := 0; q.overdrawn(); {
+	var coming int64
+	if _, replaces := t.index.Get(spared); spared != "" && !replaces {
+		coming = 1
+	}
+	for reprieved := 0; q.overdrawn(coming); {
 		v, found, err := q.sweep.next(ctx, t, spared)
 		if !found {
 			return false, unrecorded, err
@@ -200,7 +219,7 @@ func (t *table) evictFrom(ctx context.Context, q *quota, spared string) (fits, u
 			return false, unrecorded, err
 		}
 		switch e, exists := l.entry(); {
-		case !exists || !q.overdrawn(): // Others have made room meanwhile.
+		case !exists || !q.overdrawn(coming): // Others have made room meanwhile.
 		case q.sweep.reads.useOf(e.Version) != v.use && reprieved < sweepPage: // It has been read or replaced.
 			reprieved++
 		default:
