@@ -45,8 +45,9 @@ type tempPage struct {
 	end int64 // the offset in the file at which it ends
 }
 
-// CreateTemp returns an empty temporary file. The context governs its reads and writes too.
-// One that is created with the context of a spill begins on disk.
+// CreateTemp returns an empty temporary file. The context governs its reads and writes too,
+// so it must last as long as the bytes are needed. A file that is created with the context
+// of a spill begins on disk, and that context ends with the one of the request that caused it.
 func (t *Task) CreateTemp(ctx context.Context) (*Temp, error) {
 	f := &Temp{task: t}
 	if err := t.store.gate.admit(ctx); err != nil {

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
@@ -181,6 +182,9 @@ func TestATempEnds(t *testing.T) {
 				blocktest.Snapshot(t, crashed, dir)
 				blocktest.Must(t, f.Close())
 				dir = crashed
+				if report, err := blockd.Check(ctx, dir, blockd.Options{}); err != nil || report.Blocks > 0 || len(report.Damage) > 0 {
+					t.Errorf("a check gave %+v and %v", report, err)
+				}
 				blocktest.Open(t, dir, blockd.Options{})
 			case "context":
 				cancel()
@@ -265,4 +269,70 @@ func TestATempThatCannotBeWrittenKeepsItsBytes(t *testing.T) {
 	files.SetHook(nil)
 	e.holds(onDisk, data)
 	e.holds(inMemory, data[:8*unit])
+}
+
+func TestATempCanLeaveAHungDisk(t *testing.T) {
+	withAndWithoutAKey(t, func(t *testing.T, key []byte) {
+		for end, want := range map[string]error{"context": context.Canceled, "close": blockd.ErrClosed, "task": blockd.ErrClosed} {
+			t.Run(end, func(t *testing.T) {
+				t.Parallel() // Close waits on a mutex, under which fake time would stand still.
+				r := newRig(t, blockd.Options{Memory: 16 * unit, Key: key})
+				e, data := engine{r.Store, t}, blocktest.Data(1, 20*unit)
+				ctx, cancel := context.WithCancel(t.Context())
+				defer cancel()
+				task := e.task("t")
+				f, err := task.CreateTemp(ctx)
+				r.must(err)
+				_, err = f.Write(data)
+				r.must(err)
+				inMemory := e.temp(e.task("idle"), data[:12*unit])
+
+				thaw := r.hang(r.dir, true)
+				brief, stop := context.WithTimeout(ctx, 50*time.Millisecond)
+				defer stop()
+				_, err = task.Alloc(brief, 8*unit)
+				e.fails(err, context.DeadlineExceeded, `by "idle"`)
+				time.AfterFunc(50*time.Millisecond, map[string]func(){
+					"context": cancel, "close": func() { f.Close() }, "task": func() { task.Close() },
+				}[end])
+				var reader sync.WaitGroup
+				reader.Go(func() {
+					if _, err := f.ReadAt(make([]byte, unit), 0); !errors.Is(err, want) {
+						t.Errorf("the read gave %v, want %v", err, want)
+					}
+				})
+				_, err = f.Write(data)
+				reader.Wait()
+				e.fails(err, want)
+				thaw()
+				e.holds(inMemory, data[:12*unit])
+			})
+		}
+	})
+}
+
+func TestATempIsClosedUnderItsReaders(t *testing.T) {
+	e, data := newEngine(t, 4*unit), blocktest.Data(1, 6*unit)
+	task := e.task("t")
+	for round := range 100 {
+		f := e.temp(task, data[:(1+round%6)*unit])
+		var readers, reading sync.WaitGroup
+		for off := range 3 {
+			reading.Add(1)
+			readers.Go(func() {
+				p := make([]byte, unit/2)
+				_, err := f.ReadAt(p, int64(off))
+				for reading.Done(); err == nil && bytes.Equal(p, data[off:][:len(p)]); {
+					_, err = f.ReadAt(p, int64(off))
+				}
+				if !errors.Is(err, blockd.ErrClosed) {
+					t.Errorf("got wrong bytes, or %v", err)
+				}
+			})
+		}
+		reading.Wait()
+		blocktest.Must(t, f.Close())
+		readers.Wait()
+	}
+	e.isEmpty()
 }

@@ -140,11 +140,11 @@ func (t *Temp) makeRoom(ctx context.Context, chunks int64) error {
 }
 
 // writeChunks writes one chunk or none, and then any number. It returns t.sums with theirs.
-func (t *Temp) writeChunks(ctx context.Context, first, rest []byte) (sums []uint32, err error) {
+func (t *Temp) writeChunks(ctx context.Context, first, rest []byte) ([]uint32, error) {
 	if t.key.aead != nil {
 		return nil, t.writeSealed(ctx, first, rest)
 	}
-	sums = t.sums
+	sums := t.sums
 	for len(first)+len(rest) > 0 {
 		slab, at := rest[:min(len(rest), slabSize)], t.offset(int64(len(sums)))
 		if first != nil {
@@ -199,13 +199,13 @@ func (t *Temp) account(chunks int64) {
 // Close gives up the file, which goes once the reads under way have ended. It must be
 // called once, and Append not after it.
 func (t *Temp) Close() {
-	t.account(-t.chunks)
-	t.ledger.abandon(t.s)
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.closed, t.sums = true, nil
+	t.closed, t.sums = true, nil // First, so that no read pins a segment that is being removed.
 	t.keep(keptChunk{})
 	if t.err == nil { // or a write that was left running may still read it
 		recycle(t.tail)
 	}
+	t.mu.Unlock()
+	t.account(-t.chunks)
+	t.ledger.abandon(t.s)
 }
