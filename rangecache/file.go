@@ -32,6 +32,8 @@ type File struct {
 // at once and, when a scan reads ahead, also between reads. If it fails or panics, nothing is
 // cached, and only the read that called it hears of that. After a failure in reading
 // ahead, which is logged if it is a panic, a read that needs those bytes calls fetch itself.
+// A fetch that returns nil but has left the last eight bytes of p untouched has failed too.
+// Any other gap cannot be noticed, so fill p with [io.ReadFull].
 //
 // The context governs every read and fetch. Cancel it to stop reading ahead.
 func (c *Cache) Open(ctx context.Context, name, version string, size int64, fetch func(ctx context.Context, p []byte, off int64) error) *File {
