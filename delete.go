@@ -43,7 +43,9 @@ func (s *Store) delete(ctx context.Context, kind, name string, remove func(conte
 
 	version := s.table.newVersion() // A delete takes one too, by which it can be reported lost.
 	n, err := remove(ctx, name)
-	s.table.usersDeletes.Add(int64(n))
+	if !backend.IsKept(name) {
+		s.table.usersDeletes.Add(int64(n))
+	}
 	deletes := s.table.deletes
 	blind := deletes.blind.Load() && deletes.wants(name)
 	if err == nil && blind { // An absent directory may hold blocks that the index does not know.

@@ -289,7 +289,9 @@ func (p *put) publish(ctx context.Context, l lock) (old, e entry, err error) {
 	}
 
 	s.heap.Published(p.id, p.options.Value, e.Version)
-	s.table.puts.Add(1)
+	if !backend.IsKept(p.id) {
+		s.table.puts.Add(1)
+	}
 	if p.options.Result != nil {
 		*p.options.Result = backend.PutResult{Version: e.Version, Replaced: replaces}
 	}

@@ -103,7 +103,9 @@ func (r *reader) pin(ctx context.Context, id string, p *pin, options []ReadOptio
 		r.hits.mine().memory.Add(1)
 		return nil
 	}
-	r.hits.mine().disk.Add(1)
+	if !backend.IsKept(id) {
+		r.hits.mine().disk.Add(1)
+	}
 	err := p.open(ctx, r.verifyAlways || backend.Apply(options).Verify)
 	if err == nil && reload {
 		err = r.reload(ctx, id, p)
@@ -142,7 +144,9 @@ func (r *reader) miss(ctx context.Context, id string) error {
 	if err := backend.CheckID(ctx, id); err != nil {
 		return err
 	}
-	r.hits.mine().misses.Add(1)
+	if !backend.IsKept(id) {
+		r.hits.mine().misses.Add(1)
+	}
 	return r.gate.explainMiss()
 }
 

@@ -79,3 +79,11 @@ func Failed(call, subject string, err error) error {
 	}
 	return &CallError{call, subject, err}
 }
+
+// Cause returns err without the [CallError] around it, whose subject may mean nothing to a user.
+func Cause(err error) error {
+	if named, ok := err.(*CallError); ok { //nolint:errorlint // only the outermost is to go
+		return named.err
+	}
+	return err
+}

@@ -38,6 +38,9 @@ const FirstVisible = "\x1f"
 // IsHidden reports whether an id or a prefix is hidden.
 func IsHidden[T string | []byte](id T) bool { return len(id) > 0 && id[0] < ' ' }
 
+// IsKept reports whether id is that of lasting state, whose reads and writes no figure counts.
+func IsKept(id string) bool { return len(id) > 0 && id[0] == Kept[0] }
+
 // IsData reports whether id is that of a user's block or of a replica. All else is
 // the store's own, and is neither counted nor evicted from disk.
 func IsData[T string | []byte](id T) bool { return !IsHidden(id) || id[0] == Replica[0] }

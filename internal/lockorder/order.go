@@ -34,6 +34,11 @@ const (
 	// Replica is a node's sole right to add or drop its replica of one id. It is held
 	// while that replica is copied.
 	Replica
+	// NotesMerge and NotesFlush are the turns to merge the runs of a node's journal, and to
+	// write a new one. NotesSheets keeps the deletes of a merge apart from readers.
+	NotesMerge
+	NotesFlush
+	NotesSheets
 	// Holders guards the replicas that a cluster's block has open, while it opens another.
 	Holders
 	// Peers guards a node's clients of other nodes, while it closes them.
