@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"sync"
+	"sync/atomic"
 
 	"google.golang.org/protobuf/encoding/protowire"
 
@@ -44,20 +46,25 @@ type audit struct {
 	cache   *Cache
 	ctx     context.Context
 	blobs   string
-	missing error
+	running sync.WaitGroup
+	missing atomic.Pointer[error]
 }
 
 // run returns an error if a blob of the result is missing. It lets pass what is no
 // result at all, because ccache keeps its own values under ac/.
 func (a *audit) run(result *blockd.Block) error {
 	err := a.walkBlock(result, actionResult)
+	a.running.Wait()
 	if errors.Is(err, errForeign) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return a.missing
+	if missing := a.missing.Load(); missing != nil {
+		return *missing
+	}
+	return nil
 }
 
 func (a *audit) walkBlock(block *blockd.Block, m *message) error {
@@ -113,27 +120,37 @@ func (a *audit) visit(r io.Reader, length uint64, content *message) error {
 	if _, err := io.ReadFull(r, key); err != nil {
 		return err
 	}
-	if a.missing != nil { // the walk goes on only to see whether this is a result at all
-		return nil
-	}
-	blob, err := a.cache.Get(a.ctx, a.blobs+string(key))
-	if errors.Is(err, blockd.ErrInvalidID) {
+	id := a.blobs + string(key)
+	if blockd.CheckID(id) != nil {
 		return errForeign
 	}
-	if err != nil {
-		a.missing = err
+	if a.missing.Load() != nil { // the walk goes on only to see whether this is a result at all
 		return nil
 	}
-	defer blob.Close()
-	if content == nil {
-		return nil
+	if content == nil && a.cache.helpers.TryAcquire(1) {
+		a.running.Go(func() {
+			defer a.cache.helpers.Release(1)
+			a.use(id, nil)
+		})
+	} else {
+		a.use(id, content)
 	}
-	err = a.walkBlock(blob, content)
+	return nil
+}
+
+// use opens a blob, and walks it if it holds a message.
+func (a *audit) use(id string, content *message) {
+	blob, err := a.cache.Get(a.ctx, id)
+	if err == nil {
+		defer blob.Close()
+		if content != nil {
+			err = a.walkBlock(blob, content)
+		}
+	}
 	if errors.Is(err, errForeign) { // a tree that Bazel could not read either
 		err = blockd.ErrNotFound
 	}
 	if err != nil {
-		a.missing = err
+		a.missing.CompareAndSwap(nil, &err)
 	}
-	return nil
 }

@@ -14,6 +14,8 @@ import (
 	"io"
 	"strings"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 )
@@ -32,11 +34,19 @@ type Cache struct {
 	prefixes []string
 	newHash  func() hash.Hash
 	empty    string // the digest of no bytes
+	// helpers look for blobs side by side, for all results together. In a cluster that lets
+	// the lookups share their transactions.
+	helpers *semaphore.Weighted
 }
 
 // New applies the rules below the prefixes, with or without their final slash.
 func New(store Store, prefixes []string, newHash func() hash.Hash) *Cache {
 	c := &Cache{store: store, newHash: newHash, empty: hex.EncodeToString(newHash().Sum(nil))}
+	var helpers int64
+	if _, local := store.(*blockd.Store); !local {
+		helpers = 192
+	}
+	c.helpers = semaphore.NewWeighted(helpers)
 	for _, prefix := range prefixes {
 		if prefix != "" && !strings.HasSuffix(prefix, "/") {
 			prefix += "/"
