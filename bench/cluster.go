@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"math"
 	"net/http"
@@ -22,14 +21,12 @@ import (
 
 func init() {
 	harness.Register(harness.Suite{Name: "cluster", About: "three daemons and one etcd, all on this machine", Cases: []harness.Case{
-		{Name: "puts", Targets: []harness.Target{{Unit: harness.Rate, Bound: 0.5}}, Setup: replicatedPuts},
+		{Name: "puts", Targets: []harness.Target{{Unit: harness.Rate, Bound: 0.9}}, Setup: replicatedPuts},
+		{Name: "repair", Targets: []harness.Target{{Unit: repairCost, As: harness.Absolute, Lower: true, Bound: 2}}, Setup: repairOfTinyBlocks},
 		{Name: "16MiB", Setup: readsThroughAnyNode, Targets: []harness.Target{
-			{Of: "client", Against: "client-direct", Bound: 0.5}, {Of: "http", Against: "http-direct", Bound: 0.5},
+			{Of: "client", Against: "client-direct", Bound: 0.5}, {Of: "http", Against: "http-direct", Bound: 0.8},
 		}},
 	}})
-	harness.Register(harness.Suite{Name: "catalogue", About: "etcd's bytes for each of a million blocks with two replicas and 16-byte ids", Cases: []harness.Case{{
-		Name: "1M", Setup: catalogueSize, Targets: []harness.Target{{Unit: "etcd-B/block", As: harness.Absolute, Lower: true}},
-	}}})
 	harness.Register(harness.Suite{Name: "placement", About: "500,000 blocks with 3 replicas, on 1,000 simulated nodes in 10 zones", Cases: []harness.Case{{
 		Name: "1000", Targets: []harness.Target{{Unit: offEven, As: harness.Absolute, Lower: true, Bound: 10}}, Setup: placement,
 	}}})
@@ -60,19 +57,24 @@ func placement(env *harness.Env) (contenders, error) {
 	return contenders{{Name: "blockd", Run: func(*harness.Env) (harness.Sample, error) { return harness.Sample{offEven: worst}, nil }}}, err
 }
 
-func startEtcd(env *harness.Env) (*clientv3.Client, error) {
+type etcdServer struct {
+	*clientv3.Client
+	process *harness.Server
+}
+
+func startEtcd(env *harness.Env) (etcd etcdServer, _ error) {
 	dir, err := env.TempDir()
 	addr, addrErr := harness.FreeAddr()
 	peers, peersErr := harness.FreeAddr()
 	if err = errors.Join(err, addrErr, peersErr); err != nil {
-		return nil, err
+		return etcd, err
 	}
-	if _, err := env.StartServer(addr, exec.Command("etcd", "--data-dir", dir, "--listen-client-urls", "http://"+addr,
-		"--advertise-client-urls", "http://"+addr, "--listen-peer-urls", "http://"+peers)); err != nil {
-		return nil, err
+	etcd.process, err = env.StartServer(addr, exec.Command("etcd", "--data-dir", dir, "--listen-client-urls", "http://"+addr,
+		"--advertise-client-urls", "http://"+addr, "--listen-peer-urls", "http://"+peers))
+	if err != nil {
+		return etcd, err
 	}
-	etcd, err := clientv3.NewFromURL("http://" + addr)
-	if err == nil {
+	if etcd.Client, err = clientv3.NewFromURL("http://" + addr); err == nil {
 		env.Cleanup(etcd.Close)
 	}
 	return etcd, err
@@ -81,51 +83,62 @@ func startEtcd(env *harness.Env) (*clientv3.Client, error) {
 type node struct {
 	blockdClient
 	name, addr string
+	process    *harness.Server
 }
 
-func startCluster(env *harness.Env, flags ...string) (etcd *clientv3.Client, nodes []node, err error) {
+// startNode returns when the node has joined, and answers.
+func startNode(env *harness.Env, etcd etcdServer, name string, flags ...string) (node, error) {
+	server, err := env.StartBlockd(append(flags, "--etcd", etcd.Endpoints()[0], "--node", name, "--memory", "1g")...)
+	if err != nil {
+		return node{}, err
+	}
+	c, err := dialBlockd(env, server.Addr, client.Options{})
+	return node{c, name, server.Addr, server}, err
+}
+
+func startCluster(env *harness.Env, flags ...string) (etcd etcdServer, nodes []node, err error) {
 	if etcd, err = startEtcd(env); err != nil {
-		return nil, nil, err
+		return etcd, nil, err
 	}
 	for _, name := range []string{"a", "b", "c"} {
-		server, err := env.StartBlockd(append(flags, "--etcd", etcd.Endpoints()[0], "--node", name, "--memory", "1g")...)
+		n, err := startNode(env, etcd, name, flags...)
 		if err != nil {
-			return nil, nil, err
+			return etcd, nil, err
 		}
-		c, err := dialBlockd(env, server.Addr, client.Options{})
-		if err != nil {
-			return nil, nil, err
-		}
-		nodes = append(nodes, node{c, name, server.Addr})
+		nodes = append(nodes, n)
 	}
 	return etcd, nodes, nil
 }
 
 // replicatedPuts gives etcd one of its own, so that it has no cluster to serve.
 func replicatedPuts(env *harness.Env) (contenders, error) {
-	_, nodes, err := startCluster(env, "--replicas", "2")
+	ours, nodes, err := startCluster(env, "--replicas", "2")
 	etcd, etcdErr := startEtcd(env)
-	contender := func(name string, put func(id string, data []byte) error) harness.Contender {
+	if err := errors.Join(err, etcdErr); err != nil {
+		return nil, err
+	}
+	contender := func(name string, put func(id string, data []byte) error, servers ...*harness.Server) harness.Contender {
 		var count atomic.Int64
 		loop := harness.Loop{Workers: manyCallers, Limit: env.Duration(2 * time.Second), Size: kib}
 		return harness.Contender{Name: name, Run: func(env *harness.Env) (harness.Sample, error) {
-			return env.Measure(func() (harness.Work, error) {
+			return env.MeasureServer(func() (harness.Work, error) {
 				return loop.Run(func(_, i int) error { return put(blockID(int(count.Add(1))), payload(i, kib)) })
-			})
+			}, servers...)
 		}}
 	}
 	return contenders{
-		contender("blockd", func(id string, data []byte) error { return nodes[0].Put(id, data) }),
+		contender("blockd", func(id string, data []byte) error { return nodes[0].Put(id, data) },
+			nodes[0].process, nodes[1].process, nodes[2].process, ours.process),
 		contender("etcd", func(id string, data []byte) error {
 			_, err := etcd.Put(env.Ctx, id, string(data))
 			return err
-		}),
-	}, errors.Join(err, etcdErr)
+		}, etcd.process),
+	}, nil
 }
 
 func readsThroughAnyNode(env *harness.Env) (contenders, error) {
 	const id, size = "large", 16 * mib
-	_, nodes, err := startCluster(env)
+	_, nodes, err := startCluster(env) // one block cannot be shared out, so it stays where it is
 	if err != nil {
 		return nil, err
 	}
@@ -157,30 +170,11 @@ func readsThroughAnyNode(env *harness.Env) (contenders, error) {
 				return nil, err
 			}
 			loop := harness.Loop{Workers: 1, Limit: env.Duration(time.Second), Size: size}
-			return env.Measure(func() (harness.Work, error) { return loop.Run(func(_, _ int) error { return read(n) }) })
+			return env.MeasureServer(func() (harness.Work, error) { return loop.Run(func(_, _ int) error { return read(n) }) }, other.process, holder.process)
 		}}
 	}
 	return contenders{
 		contender("client", native, other), contender("client-direct", native, holder),
 		contender("http", web, other), contender("http-direct", web, holder),
 	}, nil
-}
-
-// catalogueSize fills the cluster once, which takes minutes. Its runs only ask etcd.
-func catalogueSize(env *harness.Env) (contenders, error) {
-	etcd, nodes, err := startCluster(env, "--replicas", "2")
-	if err != nil {
-		return nil, err
-	}
-	loop := harness.Loop{Workers: 256, Ops: env.Scaled(1_000_000, 1000)}
-	if _, err := loop.Run(func(_, i int) error { return nodes[0].Put(blockID(i), nil) }); err != nil {
-		return nil, fmt.Errorf("filling: %w", err)
-	}
-	return contenders{{Name: "blockd", Run: func(env *harness.Env) (harness.Sample, error) {
-		status, err := etcd.Status(env.Ctx, etcd.Endpoints()[0])
-		if err != nil {
-			return nil, err
-		}
-		return harness.Sample{"etcd-B/block": float64(status.DbSize) / float64(loop.Ops)}, nil
-	}}}, nil
 }

@@ -28,6 +28,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
 	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/client"
 )
@@ -36,51 +37,6 @@ var (
 	faultRounds = flag.Int("fault-rounds", 1, "how often to go through all kinds of fault in a cluster")
 	seed        = flag.Uint64("seed", rand.Uint64(), "seed of the calls and the faults")
 )
-
-// A fleet is three daemons and an etcd, each a process, with relays between them.
-type fleet struct {
-	t        *testing.T
-	flags    []string
-	etcd     *exec.Cmd
-	etcdArgs []string
-	nodes    [3]*member
-}
-
-type member struct {
-	*daemontest.Daemon
-	name, dir     string
-	front, toEtcd *relay.Relay
-}
-
-func startFleet(t *testing.T, flags ...string) *fleet {
-	clients, peers := blocktest.FreeAddr(t), "http://"+blocktest.FreeAddr(t)
-	f := &fleet{t: t, flags: flags, etcdArgs: []string{
-		"--data-dir", t.TempDir(), "--listen-client-urls", "http://" + clients, "--advertise-client-urls", "http://" + clients,
-		"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default=" + peers,
-	}}
-	f.startEtcd()
-	t.Cleanup(f.killEtcd)
-	for i := range f.nodes {
-		f.nodes[i] = &member{name: fmt.Sprint("n", i), dir: t.TempDir(), front: relay.Start(t, ""), toEtcd: relay.Start(t, clients)}
-		f.start(f.nodes[i])
-	}
-	return f
-}
-
-func (f *fleet) startEtcd() {
-	f.etcd = exec.Command("etcd", f.etcdArgs...)
-	must(f.t, f.etcd.Start())
-}
-
-func (f *fleet) killEtcd() {
-	_, _ = f.etcd.Process.Kill(), f.etcd.Wait()
-}
-
-func (f *fleet) start(m *member) {
-	m.Daemon = daemontest.Start(f.t, daemontest.Serve(f.t, m.dir,
-		append([]string{"--etcd", m.toEtcd.Addr, "--node", m.name, "--advertise", m.front.Addr, "--replicas", "2"}, f.flags...)...))
-	m.front.Aim(m.URL[len("http://"):])
-}
 
 // A step is a call on one id, which holds a number, or zero for no block.
 type step struct {
@@ -191,13 +147,45 @@ func TestHistoriesUnderFaultsAreLinearizable(t *testing.T) {
 			}
 		}
 	}
+	isolate := func(members []*etcdtest.Etcd) func() {
+		for _, e := range members {
+			e.Isolate(true)
+		}
+		return func() {
+			for _, e := range members {
+				e.Isolate(false)
+			}
+		}
+	}
 	faults := []func(m *member) (heal func()){
 		func(m *member) func() { m.Kill(); return func() { f.start(m) } },
 		func(m *member) func() { m.Signal(syscall.SIGSTOP); return func() { m.Signal(syscall.SIGCONT) } },
-		func(m *member) func() { return hold(m.toEtcd) },
+		func(m *member) func() { return hold(m.toEtcd...) },
 		func(m *member) func() { return hold(m.front) },
-		func(m *member) func() { return hold(m.front, m.toEtcd) },
-		func(*member) func() { f.killEtcd(); return f.startEtcd },
+		func(m *member) func() { return hold(append(slices.Clone(m.toEtcd), m.front)...) },
+		func(*member) func() { f.killEtcd(); return func() { etcdtest.ResumeAll(f.etcd) } },
+		func(*member) func() { return isolate(f.etcd[:1]) },
+		func(*member) func() { return isolate(f.etcd[random.IntN(2)+1:][:1]) },
+		func(*member) func() { return isolate(f.etcd[:2]) }, // no two can agree
+		func(*member) func() { // a rolling restart
+			for _, m := range f.nodes {
+				m.Stop()
+				time.Sleep(300 * time.Millisecond)
+				f.start(m)
+			}
+			return func() {}
+		},
+		func(*member) func() { // a new node, to which blocks move
+			c := f.nodes[1].Client()
+			for i := range 40 { // so that there is enough to share out
+				blocktest.Eventually(t, "a put works", func() bool { return c.Put(t.Context(), fmt.Sprint("ballast/", i), make([]byte, 50_000)) == nil })
+			}
+			before := f.moves()
+			f.start(f.add())
+			return func() {
+				blocktest.Eventually(t, "it has been given blocks", func() bool { return f.moves() > before })
+			}
+		},
 	}
 	for range *faultRounds {
 		for _, i := range random.Perm(len(faults)) {
@@ -272,10 +260,7 @@ func TestAKilledNodesGiBIsRestoredWithinThirtySeconds(t *testing.T) {
 	_, err := c.Stat(t.Context(), "0")
 	blocktest.WantError(t, err, blockd.ErrNotFound)
 	must(t, readsAs(t, c, "1", strings.NewReader("new")))
-	blocktest.Eventually(t, "it has dropped what it had", func() bool {
-		stats, err := c.Stats(t.Context())
-		return err == nil && stats.Blocks == 0
-	})
+	blocktest.Eventually(t, "it has dropped what it had", func() bool { return strings.Contains(victim.Log(), "no longer wanted") })
 }
 
 func readsAs(t *testing.T, c *client.Client, id string, want io.Reader) error {

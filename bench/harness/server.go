@@ -134,6 +134,9 @@ func (e *Env) StartBlockd(args ...string) (*Server, error) {
 	return s, nil
 }
 
+// Freeze stops the server where it is, as if its machine were gone.
+func (s *Server) Freeze() error { return syscall.Kill(-s.pid, syscall.SIGSTOP) }
+
 // CPUTime returns the CPU time of the server's processes, in steps of 10 ms.
 func (s *Server) CPUTime() (total time.Duration, err error) {
 	procs, err := procfs.AllProcs()

@@ -16,29 +16,10 @@ import (
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/conformance"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
-	"github.com/blockd/blockd/internal/testkit/gotool"
 )
 
-const firstRelease = "2fba37d"
-
-// checkOut returns a directory with the tree of a commit.
-func checkOut(t *testing.T, commit string) string {
-	root, err := gotool.Root()
-	must(t, err)
-	dir, archive := t.TempDir(), filepath.Join(t.TempDir(), "tree.tar")
-	for _, args := range [][]string{{"git", "-C", root, "archive", "-o", archive, commit}, {"tar", "-C", dir, "-xf", archive}} {
-		if out, err := exec.Command(args[0], args[1:]...).CombinedOutput(); err != nil {
-			t.Fatalf("this test needs a clone with the commit %s: %v: %s", commit, err, out)
-		}
-	}
-	return dir
-}
-
 func TestTheFirstReleaseWorksWithThisOneBothWaysRound(t *testing.T) {
-	tree := checkOut(t, firstRelease)
-	first := filepath.Join(tree, "blockd")
-	_, err := gotool.Run(nil, "build", "-C", tree, "-buildvcs=false", "-o", first, "./cmd/blockd")
-	must(t, err)
+	tree, first := daemontest.FirstRelease(t)
 	asFirst := func(cmd *exec.Cmd) *exec.Cmd {
 		cmd.Path = first
 		return cmd

@@ -10,28 +10,36 @@ import (
 )
 
 type clusterFlags struct {
-	Etcd              config.List      `placeholder:"URL,…" help:"Join the cluster that this etcd keeps."`
-	Cluster           string           `placeholder:"NAME" help:"Name of the cluster, so that several can share an etcd (default: default)."`
-	Node              string           `placeholder:"NAME" help:"Name of this node, for good (default: the host's name and a suffix)."`
-	Zone              string           `placeholder:"NAME" help:"Rack or zone of this node."`
-	Advertise         string           `placeholder:"URL" help:"Where others reach this node (default: the address of --listen)."`
-	Replicas          *int             `placeholder:"N" help:"Replicas for a put that names no count (default: 1)."`
-	Placement         config.Placement `placeholder:"zones|random" help:"Spread replicas over zones (the default), or ignore zones."`
-	Lease             config.Duration  `placeholder:"DURATION" help:"How long a silent node stays a member (default: 8s)."`
-	RepairRate        config.Size      `placeholder:"SIZE" help:"Bytes that repair may copy in a second (default: 200m)."`
-	ClusterSecretFile config.Path      `placeholder:"FILE" help:"Secret by which nodes know each other."`
-	EtcdCA            config.Path      `name:"etcd-ca" placeholder:"FILE" help:"Authorities to trust for etcd."`
-	EtcdCert          config.Path      `placeholder:"FILE" help:"Client certificate for etcd."`
-	EtcdKey           config.Path      `placeholder:"FILE" help:"Private key of that certificate."`
-	EtcdUser          string           `placeholder:"NAME" help:"User in etcd."`
-	EtcdPasswordFile  config.Path      `placeholder:"FILE" help:"That user's password."`
-	EtcdKeepHistory   bool             `help:"Leave it to others to compact etcd's history."`
+	Etcd               config.List      `placeholder:"URL,…" help:"Join the cluster that this etcd keeps."`
+	Cluster            string           `placeholder:"NAME" help:"Name of the cluster, so that several can share an etcd (default: default)."`
+	Node               string           `placeholder:"NAME" help:"Name of this node, for good (default: the host's name and a suffix)."`
+	Zone               string           `placeholder:"NAME" help:"Rack or zone of this node."`
+	Advertise          string           `placeholder:"URL" help:"Where others reach this node (default: the address of --listen)."`
+	AdvertiseUnchecked bool             `help:"Join even if this node cannot reach itself at that address."`
+	Replicas           *int             `placeholder:"N" help:"Replicas for a put that names no count (default: 1)."`
+	Placement          config.Placement `placeholder:"zones|random" help:"Spread replicas over zones (the default), or ignore zones."`
+	Lease              config.Duration  `placeholder:"DURATION" help:"How long a silent node stays a member (default: 8s)."`
+	Grace              *config.Duration `placeholder:"DURATION" help:"How long after a clean stop the others wait before they replace this node's replicas (default: 2m)."`
+	RepairRate         config.Size      `placeholder:"SIZE" help:"Bytes that repair and rebalancing may copy in a second (default: 200m)."`
+	StaleReads         bool             `help:"While etcd is down, serve what the nodes have last heard of, which may be old."`
+	Recover            bool             `help:"If etcd was wiped or restored, rebuild the catalogue from what the nodes hold."`
+	ClusterSecretFile  config.Path      `placeholder:"FILE" help:"Secret by which nodes know each other."`
+	EtcdCA             config.Path      `name:"etcd-ca" placeholder:"FILE" help:"Authorities to trust for etcd."`
+	EtcdCert           config.Path      `placeholder:"FILE" help:"Client certificate for etcd."`
+	EtcdKey            config.Path      `placeholder:"FILE" help:"Private key of that certificate."`
+	EtcdUser           string           `placeholder:"NAME" help:"User in etcd."`
+	EtcdPasswordFile   config.Path      `placeholder:"FILE" help:"That user's password."`
+	EtcdKeepHistory    bool             `help:"Leave it to others to compact etcd's history."`
 }
 
 func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Options, err error) {
 	o = cluster.Options{
 		Etcd: f.Etcd, Cluster: f.Cluster, Node: f.Node, Zone: f.Zone, Advertise: f.Advertise, Replicas: *cmp.Or(f.Replicas, new(1)),
 		Lease: time.Duration(f.Lease), RepairRate: int64(f.RepairRate), EtcdUser: f.EtcdUser, EtcdKeepHistory: f.EtcdKeepHistory,
+		AdvertiseUnchecked: f.AdvertiseUnchecked, StaleReads: f.StaleReads, Recover: f.Recover,
+	}
+	if f.Grace != nil {
+		o.Grace = cmp.Or(time.Duration(*f.Grace), -1)
 	}
 	switch {
 	case o.Replicas < 1:

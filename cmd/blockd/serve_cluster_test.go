@@ -43,7 +43,7 @@ func TestAClusterFromTheCommandLine(t *testing.T) {
 	}
 	at(1, admin).ok("", "rm", "b")
 	at(1, admin).ok("", "drain", "n0", "--remove")
-	if nodes[0].Wait() != 1 || !strings.Contains(nodes[0].Log(), "was removed") {
+	if nodes[0].Wait() != 0 || !strings.Contains(nodes[0].Log(), "was removed") {
 		t.Error("the removed node did not say why it stopped")
 	}
 	status := decode[struct{ Cluster cluster.Status }](t, at(2, reader).ok("", "status", "--json"))
@@ -55,7 +55,12 @@ func TestAClusterFromTheCommandLine(t *testing.T) {
 
 	operator := as(t, "--listen", "127.0.0.1:0", "--dir", dir+"/1")
 	operator.fails(1, "give --etcd", "serve", "--log-level", "WARN")
-	as(t, "--dir", dir+"/1").fails(1, "holds replicas", "ls")
+	stopped := as(t, "--dir", dir+"/1")
+	stopped.prints("a\n", "ls")
+	stopped.prints("hello", "get", "a")
+	stopped.fails(1, "not found", "get", "b")
+	stopped.fails(1, "holds replicas", "rm", "a")
+	stopped.fails(1, "holds replicas", "put", "c", secret)
 	if report := decode[blockd.CheckReport](t, as(t, "--dir", dir+"/1").ok("", "check", "--json")); report.Blocks == 0 {
 		t.Error("check counted no replica")
 	}

@@ -101,7 +101,7 @@ func (n *Node) readBroadcast(ctx context.Context, name string, w io.Writer) erro
 }
 
 func (n *Node) fetchPiece(ctx context.Context, id string) error {
-	return n.pull(ctx, id, func(e entry) []Member {
+	return n.pull(ctx, id, 0, func(e entry) []Member {
 		r := n.roster.Load()
 		return append(n.nearestFirst(r.live(e.holders[1:])), r.live(e.holders[:1])...) // the origin comes last
 	})

@@ -1,14 +1,17 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"slices"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/journal"
 )
 
 // A lookup reads one entry for any number of callers, who all came before it was sent.
@@ -16,7 +19,7 @@ type lookup struct{ request }
 
 // look returns an id's entry as of some moment during the call.
 func (n *Node) look(ctx context.Context, id string) (entry, error) {
-	if err := n.admit(ctx); err != nil {
+	if err := n.mayAskEtcd(ctx); err != nil {
 		return entry{}, err
 	}
 	l := n.lookups.join(&lookup{request{id: id}})
@@ -58,15 +61,18 @@ type change struct {
 	fresh bool
 
 	// These are set with the answer.
-	made   bool
-	madeAt int64 // a revision
+	made       bool
+	answeredAt int64     // a revision
+	parcels    []*parcel // those that tell the holders of a durable put
 }
+
+func (c *change) writes() bool { return c.delete || c.to.exists() }
 
 // swap returns the change that replaces an entry, provided that it is still as it was
 // read. If to has no holders, the entry is deleted.
 func swap(from, to entry) *change {
 	if len(to.holders) == 0 {
-		return &change{request: request{id: from.id}, to: to, delete: true, revision: from.revision}
+		return &change{request: request{id: from.id}, to: entry{lost: to.lost, flags: to.flags}, delete: true, revision: from.revision}
 	}
 	return &change{request: request{id: to.id}, to: to, revision: from.revision}
 }
@@ -74,7 +80,7 @@ func swap(from, to entry) *change {
 // commit returns the entry as it was, whether or not the change was made. After
 // [blockd.ErrUnavailable], nobody knows which.
 func (n *Node) commit(ctx context.Context, c *change) (entry, error) {
-	if err := n.admit(ctx); err != nil {
+	if err := n.mayAskEtcd(ctx); err != nil {
 		return entry{}, err
 	}
 	n.changes.add(c)
@@ -89,25 +95,57 @@ func (n *Node) commit(ctx context.Context, c *change) (entry, error) {
 }
 
 func (n *Node) sendChanges(batch []*change) error {
+	if !n.etcd.alarmed() {
+		err := n.sendFenced(batch)
+		if !errors.Is(err, rpctypes.ErrNoSpace) {
+			return err
+		}
+		for _, c := range batch { // etcd may have made them all the same
+			c.err = err
+		}
+	}
+	// etcd takes no put now, not even of the fence. A delete may land late without harm.
+	deletes := slices.DeleteFunc(slices.Clone(batch), func(c *change) bool {
+		if c.err = cmp.Or(c.err, errAlarmed); c.delete && !c.to.lost || !c.writes() && !n.doubt.Load() && n.session.Load() != nil {
+			c.err = nil
+		}
+		return c.err != nil
+	})
+	reply, err := n.guarded(n.life, n.operations(deletes)...)
+	if err == nil {
+		n.answer(deletes, reply)
+	}
+	return err
+}
+
+func (n *Node) sendFenced(batch []*change) error {
 	s := n.session.Load()
+	if s == nil {
+		return errSessionOver
+	}
 	if n.doubt.Load() {
 		if err := n.moveFence(s); err != nil {
 			return err
 		}
 	}
 	var lost lossNote
-	ops := make([]clientv3.Op, len(batch))
-	for i, c := range batch {
-		ops[i] = n.operation(c, s)
+	batch = slices.DeleteFunc(slices.Clone(batch), func(c *change) bool {
+		if c.fresh && c.to.generation>>countBits != s.number { // its replicas may have been collected
+			c.err = errSessionOver
+		}
 		if c.to.lost {
 			lost.add(c.to)
 		}
+		return c.err != nil
+	})
+	ops, writes := append(n.operations(batch), lost.ops(n.etcd)...), slices.ContainsFunc(batch, (*change).writes)
+	if writes {
+		ops = append(ops, n.etcd.put(changesKey, nil))
 	}
-	ops = append(ops, lost.ops(n.etcd)...)
-	fenceHolds := n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())
-	reply, err := n.etcd.txn(n.life, []clientv3.Cmp{fenceHolds, n.remembered()}, ops...)
+	era, fenceHolds := n.journal.Seen().Era(), n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())
+	reply, err := n.etcd.txn(n.life, append(n.remembered(), fenceHolds), ops...)
 	// A refusal is a doubt too: an earlier move of the fence may have landed late.
-	n.doubt.Store(err != nil || !reply.Succeeded)
+	n.doubt.Store(err != nil && !errors.Is(err, rpctypes.ErrNoSpace) || err == nil && !reply.Succeeded)
 	if err != nil {
 		return err
 	}
@@ -115,21 +153,64 @@ func (n *Node) sendChanges(batch []*change) error {
 		n.sessionBell.Ring()
 		return errSessionOver
 	}
+	if writes {
+		n.journal.Witness(journal.At(era, reply.Header.Revision))
+	}
+	n.answer(batch, reply)
+	return nil
+}
+
+// operations returns each change's part of the transaction, which first reads the entry.
+func (n *Node) operations(batch []*change) []clientv3.Op {
+	e, ops := n.etcd, make([]clientv3.Op, len(batch))
 	for i, c := range batch {
-		nested := (*clientv3.TxnResponse)(reply.Responses[i].GetResponseTxn())
-		c.entry, err = n.entryOf(found(nested, 0))
-		if !c.blind { // a blind change can replace what cannot be read
-			c.err = errors.Join(c.err, err)
+		var conditions []clientv3.Cmp
+		if !c.blind && c.writes() {
+			conditions = append(conditions, e.at(blockKeys+c.id, c.revision))
 		}
-		c.made = len(nested.Responses) > 1
-		switch c.madeAt = reply.Header.Revision; {
-		case c.made && c.delete:
-			n.recent.note(c.id, entry{})
-		case c.made:
-			n.recent.note(c.id, c.to)
+		read := []clientv3.Op{e.get(blockKeys + c.id)}
+		if c.writes() {
+			ops[i] = clientv3.OpTxn(conditions, append(read, e.writes(c.id, c.to)...), read)
+		} else {
+			ops[i] = clientv3.OpTxn(nil, read, nil)
 		}
 	}
-	return nil
+	return ops
+}
+
+// answer gives changes their outcomes, and has the holders told of those that were made.
+func (n *Node) answer(batch []*change, reply *clientv3.TxnResponse) {
+	notices := make([]notice, 0, len(batch))
+	for i, c := range batch {
+		nested := (*clientv3.TxnResponse)(reply.Responses[i].GetResponseTxn())
+		var err error
+		if c.entry, err = n.entryOf(found(nested, 0)); !c.blind { // a blind change can replace what cannot be read
+			c.err = err
+		}
+		if c.made, c.answeredAt = len(nested.Responses) > 1, reply.Header.Revision; c.made {
+			n.recent.note(c.id, c.to)
+			notices = append(notices, n.noticeOf(c))
+		}
+	}
+	n.courier.send(notices...)
+}
+
+func (n *Node) noticeOf(c *change) notice {
+	old, now := c.entry, c.to
+	now.revision = c.answeredAt
+	told := notice{note: n.noteOn(c.id, now, c.answeredAt), to: now.holders}
+	if old.generation != now.generation {
+		told.note.Retired = old.generation
+	}
+	for _, holder := range old.holders {
+		if !now.heldBy(holder) {
+			told.to = append(slices.Clip(told.to), holder)
+		}
+	}
+	if c.fresh && now.flags&durable != 0 {
+		told.durable, told.parcels = true, &c.parcels
+	}
+	return told
 }
 
 // moveFence sees to it that no commit that went unanswered can still land.
@@ -144,29 +225,18 @@ func (n *Node) moveFence(s *session) error {
 	return nil
 }
 
-// operation returns a change's part of the transaction, which first reads the entry.
-func (n *Node) operation(c *change, s *session) clientv3.Op {
-	e, key := n.etcd, blockKeys+c.id
-	var conditions []clientv3.Cmp
-	if !c.blind {
-		conditions = append(conditions, e.at(key, c.revision))
-	}
-	read := []clientv3.Op{e.get(key)}
-	switch {
-	case c.fresh && c.to.generation>>countBits != s.number: // its replicas may have been collected
-		c.err = errSessionOver
-	case c.delete:
-		return clientv3.OpTxn(conditions, append(read, e.delete(key)), read)
-	case c.to.exists():
-		return clientv3.OpTxn(conditions, append(read, e.put(key, c.to.encode())), read)
-	}
-	return clientv3.OpTxn(nil, read, nil)
-}
-
 // update changes an entry, and starts again if another change comes between. It
 // leaves alone one that is missing or for which edit returns false.
 func (n *Node) update(ctx context.Context, id string, edit func(entry) (entry, bool)) (entry, error) {
 	e, err := n.look(ctx, id)
+	if err != nil {
+		return e, err
+	}
+	return n.updateFrom(ctx, e, edit)
+}
+
+// updateFrom is update for an entry that has been read.
+func (n *Node) updateFrom(ctx context.Context, e entry, edit func(entry) (entry, bool)) (_ entry, err error) {
 	for err == nil && e.exists() {
 		to, wanted := edit(e)
 		if !wanted {
@@ -179,23 +249,4 @@ func (n *Node) update(ctx context.Context, id string, edit func(entry) (entry, b
 		}
 	}
 	return e, err
-}
-
-// entries yields the entries whose ids have a prefix and are not below from.
-func (n *Node) entries(ctx context.Context, prefix, from string) iter.Seq2[entry, error] {
-	return func(yield func(entry, error) bool) {
-		for kv, err := range n.scan(ctx, blockKeys+prefix, blockKeys+from) {
-			var e entry
-			if err == nil {
-				e, err = n.entryOf(kv)
-			}
-			if err != nil {
-				yield(e, err)
-				return
-			}
-			if !yield(e, nil) {
-				return
-			}
-		}
-	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/journal"
 )
 
 // An entry is what the catalogue says of an id. The zero value is a missing one.
@@ -54,6 +55,8 @@ func (e entry) exists() bool { return e.generation != 0 }
 func (e entry) visible() bool {
 	return e.exists() && (e.expiry == 0 || time.Now().UnixMilli() < e.expiry)
 }
+
+func (e entry) heldBy(holder int64) bool { return slices.Contains(e.holders, holder) }
 
 func (e entry) with(holder int64) entry {
 	e = e.without(holder)
@@ -128,4 +131,30 @@ func (n *Node) info(e entry, tier blockd.Tier) blockd.Info {
 	}
 	slices.Sort(info.Nodes)
 	return info
+}
+
+// noteOn describes an id whose entry, which may be missing, was read at a revision.
+func (n *Node) noteOn(id string, e entry, readAt int64) journal.Note {
+	era := n.journal.Seen().Era()
+	if !e.exists() {
+		return journal.Note{ID: id, Stamp: journal.At(era, readAt)}
+	}
+	return journal.Note{ID: id, Stamp: journal.At(era, e.revision), Generation: e.generation, Entry: e.encode()}
+}
+
+// entryIn returns a note's entry, or a missing one.
+func entryIn(note journal.Note) entry {
+	if note.Generation == 0 {
+		return entry{}
+	}
+	e, _ := decodeEntry(note.ID, note.Entry)
+	e.revision = note.Stamp.Revision()
+	return e
+}
+
+// lifetime is the put option with which a replica of e goes when e expires.
+func (e entry) lifetime(o *backend.PutOptions) {
+	if e.expiry != 0 {
+		o.HasTTL, o.TTL = true, max(time.Until(time.UnixMilli(e.expiry)), 1)
+	}
 }

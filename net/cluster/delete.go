@@ -24,7 +24,6 @@ func (n *Node) Delete(ctx context.Context, id string) error {
 
 func (n *Node) delete(ctx context.Context, id string) (existed bool, err error) {
 	old, err := n.commit(ctx, &change{request: request{id: id}, delete: true, blind: true})
-	n.janitor.remove(ctx, old)
 	if err == nil { // etcd has the delete, so there is nothing to lose
 		n.writes.Delete(id, verdict.Receipt{})
 	}
@@ -55,13 +54,10 @@ func (n *Node) DeletePrefix(ctx context.Context, prefix string) (int, error) {
 // all that this node has deleted or replaced so far, and have answered. A node that
 // could not be reached deletes its own when it next compares them with the catalogue.
 func (n *Node) AwaitDeletes(ctx context.Context) error {
-	for _, lane := range n.janitor.lanes {
-		passed := make(chan struct{})
-		n.janitor.enqueue(ctx, lane, chore{passed: passed})
+	for _, p := range n.courier.underWay() {
 		select {
-		case <-passed:
+		case <-p.done:
 		case <-ctx.Done():
-		case <-n.Done():
 		}
 	}
 	return n.admit(ctx)

@@ -9,7 +9,8 @@
 //  1. Take a generation, which no other put will ever have.
 //  2. Write the replicas, as hidden blocks named by the id and the generation.
 //  3. Commit the entry. That is the instant at which the block is replaced.
-//  4. Delete the replicas of the entry that was there before.
+//  4. Send the holders a note. They keep it in their journals, and delete the replicas
+//     of the entry that was there before.
 //
 // A read looks up the entry and then opens that generation on a holder. So a node
 // that returns with old replicas cannot bring anything back. Nodes serve each other
@@ -26,7 +27,20 @@
 //
 // # Repair
 //
-// The member with the oldest session looks for blocks with too few or too many
-// holders, and asks nodes to pull or drop them. Every change to an entry depends on
-// the revision that was read, so two that both think they lead do no harm.
+// The first live holder of a block is its steward. It finds in its own journal the blocks
+// with too few or too many holders, and asks nodes to pull or drop them. The member with
+// the oldest session leads: it goes through the whole catalogue at leisure, for what has no
+// steward. Every change to an entry depends on the revision that was read, so two that
+// both think a block is theirs do no harm.
+//
+// # Recovery
+//
+// Every transaction depends on etcd still having what the node has seen there. If it has not,
+// the nodes can rebuild the catalogue:
+//
+//  1. One marks the cluster as recovering, which ends all sessions.
+//  2. Each enters itself as present, and the nodes that it remembers as awaited.
+//  3. When none is awaited, the first by name merges their journals and replicas, in id
+//     order, with what etcd has. It saves its place with each batch of entries.
+//  4. It opens the cluster in a new era, whose stamps lie above all earlier ones.
 package cluster

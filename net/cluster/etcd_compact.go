@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"errors"
-	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 )
@@ -16,11 +15,15 @@ func (n *Node) keepCompacting() {
 	var older int64
 	for n.pause(4*n.options.Lease, nil) {
 		if !n.leads() {
+			older = 0
 			continue
 		}
 		var err error
-		older, err = n.compact(older)
-		if err != nil && !errors.Is(err, rpctypes.ErrCompacted) && n.life.Err() == nil {
+		switch older, err = n.compact(older); {
+		case errors.Is(err, rpctypes.ErrPermissionDenied):
+			n.options.Logger.Warn("etcd lets only its root compact the history, so this node will not: start etcd with --auto-compaction-retention")
+			return
+		case err != nil && !errors.Is(err, rpctypes.ErrCompacted) && n.life.Err() == nil:
 			n.log.Warn("cannot compact etcd's history", "error", err)
 		}
 	}
@@ -29,14 +32,15 @@ func (n *Node) keepCompacting() {
 // compact drops the history before a revision, unless that is zero, and returns the
 // revision to pass next time.
 func (n *Node) compact(revision int64) (next int64, err error) {
-	ctx, cancel := context.WithTimeout(n.life, time.Minute)
-	defer cancel()
-	reply, err := n.guarded(ctx)
+	reply, err := n.guarded(n.life)
 	if err != nil {
-		return revision, err
+		return 0, err
 	}
 	if revision != 0 {
-		_, err = n.etcd.client.Compact(ctx, revision)
+		err = n.etcd.call(n.life, true, func(ctx context.Context, m *etcdMember) error {
+			_, err := m.client().Compact(ctx, revision)
+			return err
+		})
 	}
 	return reply.Header.Revision, err
 }

@@ -3,7 +3,6 @@ package cluster
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -38,7 +37,11 @@ func (noSuchNode) Error() string { return "the cluster has no such node" }
 func (noSuchNode) Unwrap() error { return blockd.ErrNotFound }
 
 // Holdings reads the whole catalogue to say what a node has.
+// During a recovery it has nothing.
 func (n *Node) Holdings(ctx context.Context, node string) (h Holdings, err error) {
+	if n.recovering() != nil {
+		return h, nil
+	}
 	r, m, err := n.member(ctx, node)
 	if err != nil {
 		return h, backend.Failed("node", node, err)
@@ -51,7 +54,7 @@ func (n *Node) Holdings(ctx context.Context, node string) (h Holdings, err error
 		if err != nil {
 			return h, backend.Failed("node", node, err)
 		}
-		if !e.visible() || !slices.Contains(e.holders, m.number) {
+		if !e.visible() || !e.heldBy(m.number) {
 			continue
 		}
 		sole := len(r.live(e.without(m.number).holders)) == 0
@@ -77,7 +80,7 @@ func (n *Node) SetDraining(ctx context.Context, node string, draining bool) erro
 		}
 		key := nodeKeys + m.Name
 		unchanged := n.etcd.at(key, r.revisionOf(key))
-		done, err := n.commitIf(ctx, []clientv3.Cmp{unchanged}, n.etcd.put(key, encode(nodeRecord{m.id, draining})))
+		done, err := n.commitIf(ctx, []clientv3.Cmp{unchanged}, n.etcd.put(key, encode(nodeRecord{m.id, draining, decode[nodeRecord](r.keys[key].Value).URL})))
 		if done || err != nil {
 			return backend.Failed("drain", node, err)
 		}
@@ -86,8 +89,11 @@ func (n *Node) SetDraining(ctx context.Context, node string, draining bool) erro
 
 // RemoveNode ends a node's membership for good, and frees its name. If it runs, it
 // stops. Without force, it must be draining or down, and have no block that no other
-// member has.
+// member has. With force, it also gives up a node that a recovery is waiting for.
 func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
+	if force && n.recovering() != nil {
+		return backend.Failed("remove", node, n.giveUp(ctx, node))
+	}
 	_, m, err := n.member(ctx, node)
 	if err != nil {
 		return backend.Failed("remove", node, err)
@@ -110,9 +116,16 @@ func (n *Node) RemoveNode(ctx context.Context, node string, force bool) error {
 			return backend.Failed("remove", node, err)
 		}
 	}
-	for _, keys := range []string{nodeKeys, liveKeys, fenceKeys, beatKeys, departedKeys} {
-		ops = append(ops, n.etcd.delete(keys+m.Name))
-	}
-	_, err = n.guarded(ctx, ops...)
+	_, err = n.guarded(ctx, append(ops, n.etcd.removal(m)...)...)
 	return backend.Failed("remove", node, err)
+}
+
+// removal returns the operations that remove a node. They leave a mark, by which it tells
+// that from an etcd that has forgotten it.
+func (e *etcd) removal(m *Member) []clientv3.Op {
+	ops := []clientv3.Op{e.put(removedKeys+m.id, nil)}
+	for _, keys := range []string{nodeKeys, liveKeys, awayKeys, fenceKeys, beatKeys, departedKeys} {
+		ops = append(ops, e.delete(keys+m.Name))
+	}
+	return ops
 }

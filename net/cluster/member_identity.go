@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/journal"
 )
 
 const identityID = backend.Kept + "cluster/identity"
@@ -26,25 +28,42 @@ type identity struct {
 	// These two are empty until etcd has the node's record.
 	Cluster   string `json:"cluster"`
 	ClusterID string `json:"cluster_id"`
-	// Beats is a version that the node's beat key has had. The node raises it
-	// whenever its blocks have changed, so an etcd with a lower one has gone back.
+	memory
+}
+
+// A memory is the part of an identity that changes. The first release drops the fields that it
+// does not know, so their absence is the cautious reading.
+type memory struct {
+	// Beats is a version that the node's beat key had after the node had seen a change.
 	Beats   int64 `json:"beats"`
 	Adopted bool  `json:"adopted"`
+
+	Seen journal.Stamp `json:"seen,string,omitempty"`
+	// Sessions is the highest number of a session that the node has heard of.
+	Sessions uint64 `json:"sessions,omitempty"`
+	// Members has the ids of the nodes, by name, for a recovery to wait for.
+	Members map[string]string `json:"members,omitempty"`
+	// Journaled says that the node has compared all its replicas with the catalogue since it
+	// has kept a journal.
+	Journaled bool `json:"journaled,omitempty"`
+	// Stopped says that the node has stopped with all saved, and had lost nothing unreported.
+	Stopped bool `json:"stopped,omitempty"`
 }
 
 type clusterRecord struct {
 	Version int    `json:"version"`
 	ID      string `json:"id"`
+	// Era rises with each recovery. During one, Former is the era of the entries that it found.
+	Era    int `json:"era,omitempty"`
+	Former int `json:"former,omitempty"`
 }
 
 // A nodeRecord lasts until the node is removed.
 type nodeRecord struct {
 	ID       string `json:"id"`
 	Draining bool   `json:"draining,omitempty"`
-}
-
-func excluded(format string, args ...any) error {
-	return fmt.Errorf("%w: %s", ErrExcluded, fmt.Sprintf(format, args...))
+	// URL is where the node was last a member. The first release leaves it out.
+	URL string `json:"url,omitempty"`
 }
 
 // NameOf returns the cluster and the name under which a store has joined, or empty
@@ -71,11 +90,32 @@ func loadIdentity(ctx context.Context, store *blockd.Store) (id identity, err er
 	return id, err
 }
 
-// saveIdentity must not run concurrently with itself.
+// saveIdentity is for the one goroutine that has the node's memory: that of Join, then
+// keepAlive, and then that of Close.
 func (n *Node) saveIdentity(ctx context.Context) error {
 	id := n.identity
-	id.Beats, id.Adopted = n.beats.Load(), n.adopted.Load()
-	return n.store.Put(backend.Inside(ctx), identityID, encode(id), blockd.Durable())
+	id.memory = n.memory
+	return n.store.Put(backend.Inside(ctx), identityID, encode(id), blockd.Durable(), blockd.WithLevel(blockd.DiskOnly))
+}
+
+// memorize brings the node's memory up to date, and saves it if it has changed.
+func (n *Node) memorize(ctx context.Context) {
+	m := &n.memory
+	m.Seen, m.Journaled, m.Adopted = n.journal.Seen(), n.journaled.Load(), n.adopted.Load()
+	if members := n.roster.Load().members; len(members) > 0 {
+		m.Members = map[string]string{}
+		for _, member := range members {
+			m.Members[member.Name], m.Sessions = member.id, max(m.Sessions, member.session)
+		}
+	}
+	if reflect.DeepEqual(*m, n.saved) {
+		return
+	}
+	if err := n.saveIdentity(ctx); err != nil {
+		n.log.Warn("cannot save the node's identity", "error", err)
+		return
+	}
+	n.saved = *m
 }
 
 // enrol gives the node its identity and its record in etcd, unless it has them.
@@ -84,8 +124,12 @@ func (n *Node) enrol(ctx context.Context) (err error) {
 	if *id, err = loadIdentity(ctx, n.store); err != nil {
 		return err
 	}
-	n.beats.Store(id.Beats)
+	n.memory, n.saved = id.memory, id.memory
 	n.adopted.Store(id.Adopted)
+	n.journaled.Store(id.Journaled)
+	n.journal.Witness(id.Seen)
+	n.trusted.Store(id.Stopped && id.Journaled)
+	n.memory.Stopped = false
 	switch {
 	case id.Cluster != "" && id.Cluster != o.Cluster:
 		return excluded("its directory belongs to the cluster %q, not to %q", id.Cluster, o.Cluster)
@@ -110,16 +154,25 @@ func (n *Node) claimName(ctx context.Context) error {
 		}
 		id.Version, id.ID = formatVersion, rand.Text()
 	}
+	n.journaled.Store(true) // it has no replicas
+	n.trusted.Store(true)
 	// The id is saved first, so that after a crash the name is not taken by a stranger.
 	id.Name = cmp.Or(o.Node, id.Name, inventName(id.ID))
 	if err := n.saveIdentity(ctx); err != nil {
 		return err
 	}
-	create := func(key string, value []byte) clientv3.Op {
-		return clientv3.OpTxn([]clientv3.Cmp{e.at(key, 0)}, []clientv3.Op{e.put(key, value)}, nil)
+	s, err := n.readStanding(ctx)
+	switch {
+	case err != nil:
+		return err
+	case s.cluster.Version == recoveringVersion:
+		return fmt.Errorf("%w, and a new node can join afterwards", errRecovering)
+	case s.cluster.ID == "" && o.Recover:
+		return excluded("its directory has nothing to recover, and etcd has no cluster %q: start it after the others, or without --recover", o.Cluster)
 	}
-	reply, err := e.txn(ctx, nil, create(clusterKey, encode(clusterRecord{formatVersion, rand.Text()})),
-		create(nodeKeys+id.Name, encode(nodeRecord{ID: id.ID})), e.get(clusterKey), e.get(nodeKeys+id.Name))
+	create := func(key string, value []byte) clientv3.Op { return provided(e.at(key, 0), e.put(key, value)) }
+	reply, err := e.txn(ctx, nil, create(clusterKey, encode(clusterRecord{Version: formatVersion, ID: rand.Text()})),
+		create(nodeKeys+id.Name, encode(nodeRecord{ID: id.ID, URL: o.Advertise})), e.get(clusterKey), e.get(nodeKeys+id.Name))
 	if err != nil {
 		return err
 	}
@@ -145,7 +198,7 @@ func (n *Node) meetMembers(ctx context.Context) error {
 	} else if there != n.identity.ClusterID {
 		return nil
 	}
-	members := slices.DeleteFunc(newRoster(0, n.watchedIn(reply)).members, func(m Member) bool {
+	members := slices.DeleteFunc(newRoster(0, 0, n.watchedIn(reply)).members, func(m Member) bool {
 		return !m.Live || m.id == n.identity.ID || m.URL == n.options.Advertise
 	})
 	members = members[:min(len(members), sample)]
@@ -186,30 +239,6 @@ func nameTaken(name string) error {
 func (n *Node) refuseOrphans(ctx context.Context) error {
 	for _, err := range n.store.List(backend.Inside(ctx), backend.Replica) {
 		return cmp.Or(err, excluded("its directory has replicas, but has lost the record of whose they are"))
-	}
-	return nil
-}
-
-// remembered is the condition that etcd has not gone back.
-func (n *Node) remembered() clientv3.Cmp {
-	return clientv3.Compare(clientv3.Version(n.etcd.prefix+beatKeys+n.identity.Name), ">", n.beats.Load()-1)
-}
-
-// checkStanding compares what etcd has with what the node remembers.
-func (n *Node) checkStanding(cluster clusterRecord, node nodeRecord, beats int64) error {
-	switch id := &n.identity; {
-	case cluster.ID == "":
-		return excluded("etcd has no cluster %q: it was wiped, or is not the one that the node joined", id.Cluster)
-	case cluster.ID != id.ClusterID:
-		return excluded("its directory belongs to another cluster named %q, or etcd was wiped since it joined", id.Cluster)
-	case cluster.Version != formatVersion:
-		return excluded("the cluster has format %d, and this release has %d", cluster.Version, formatVersion)
-	case node.ID == "":
-		return excluded("the node %q is not in etcd: it was removed, unless etcd was rolled back; to join as a new node, empty its directory", id.Name)
-	case node.ID != id.ID:
-		return nameTaken(id.Name)
-	case beats < n.beats.Load():
-		return excluded("etcd was rolled back: it has not heard of this node's latest blocks")
 	}
 	return nil
 }

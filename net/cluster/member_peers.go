@@ -2,13 +2,16 @@ package cluster
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/blockapi"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/net/client"
@@ -17,9 +20,9 @@ import (
 
 // peers are the clients of other nodes' own stores.
 type peers struct {
-	mu      lockorder.Mutex
-	clients map[peerKey]*client.Client
-	closed  bool
+	mu     lockorder.Mutex
+	links  map[peerKey]*link
+	closed bool
 }
 
 type peerKey struct {
@@ -51,22 +54,41 @@ func (n *Node) probe(ctx context.Context, id, url string) error {
 	return err
 }
 
-func (n *Node) clientOf(m Member) (*client.Client, error) {
-	p, key := &n.peers, peerKey{m.number, m.URL}
+// A link is the way to one other node.
+type link struct {
+	*client.Client
+	// pingedAt is when the ping that has yet to be answered was sent, in Unix nanoseconds.
+	pingedAt atomic.Int64
+	// refused says that the latest attempt at that ping has failed.
+	refused atomic.Bool
+}
+
+func (n *Node) linkTo(m Member) (*link, error) {
+	p, key := &n.peers, peerKey{m.number, m.address}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.closed {
 		return nil, blockd.ErrClosed
 	}
-	if c := p.clients[key]; c != nil {
-		return c, nil
+	if l := p.links[key]; l != nil {
+		return l, nil
 	}
-	c, err := n.dial(m.id, m.URL)
+	c, err := n.dial(m.id, m.address)
 	if err != nil {
 		return nil, err
 	}
-	p.clients[key] = c
-	return c, nil
+	p.links[key] = &link{Client: c}
+	return p.links[key], nil
+}
+
+// call asks a member for one of the routes that nodes have for each other.
+func (n *Node) call(ctx context.Context, m Member, method, path string) (json.RawMessage, error) {
+	l, err := n.linkTo(m)
+	if err != nil {
+		return nil, err
+	}
+	reply, err := l.Call(ctx, method, "/v1/cluster"+path)
+	return reply, backend.Cause(err)
 }
 
 func (n *Node) isSelf(m Member) bool { return m.number == n.number.Load() }
@@ -76,17 +98,17 @@ func (n *Node) storeOf(m Member) (blockapi.Store, error) {
 	if n.isSelf(m) {
 		return n.store, nil
 	}
-	return n.clientOf(m)
+	return n.linkTo(m)
 }
 
 // forgetAllBut closes the clients of nodes that were removed or have moved.
 func (p *peers) forgetAllBut(r *roster) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for key, c := range p.clients {
-		if m := r.byNumber[key.number]; m == nil || m.Live && m.URL != key.url {
-			c.Close()
-			delete(p.clients, key)
+	for key, l := range p.links {
+		if m := r.byNumber[key.number]; m == nil || m.address != "" && m.address != key.url {
+			l.Close()
+			delete(p.links, key)
 		}
 	}
 }
@@ -94,8 +116,8 @@ func (p *peers) forgetAllBut(r *roster) {
 func (p *peers) closeAll() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, c := range p.clients {
-		c.Close()
+	for _, l := range p.links {
+		l.Close()
 	}
 	p.closed = true
 }

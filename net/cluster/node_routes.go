@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/figures"
 	"github.com/blockd/blockd/net/server"
 )
@@ -50,14 +51,37 @@ func (n *Node) extension() server.Extension {
 		}),
 		act(http.MethodPost, replicaPath, n.pullOrDrop),
 		act(http.MethodPost, settlePath, func(ctx context.Context, _ string) error { return n.settleHere(ctx) }),
+		act(http.MethodPost, deliverPath, func(ctx context.Context, _ string) error { return n.AwaitDeletes(ctx) }),
+		act(http.MethodPost, notesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, false) }),
+		act(http.MethodPost, durableNotesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, true) }),
+		{Method: http.MethodGet, Path: holdingPath, Serve: func(ctx context.Context, id string) (json.RawMessage, error) {
+			ctx = backend.Inside(ctx)
+			if err := backend.CheckID(ctx, id); err != nil {
+				return nil, err
+			}
+			h, err := n.journal.Holding(ctx, id)
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(h)
+		}},
+		{Method: http.MethodGet, Path: testimonyPath, Serve: func(ctx context.Context, after string) (json.RawMessage, error) {
+			page, err := n.testify(backend.Inside(ctx), after)
+			if err != nil {
+				return nil, err
+			}
+			return json.Marshal(page)
+		}},
 	}}
 }
 
 func (n *Node) measure(f figures.Sheet) {
 	s := n.status()
-	nodes := map[string]int64{"live": 0, "draining": 0, "down": 0}
+	nodes := map[string]int64{"live": 0, "draining": 0, "away": 0, "down": 0}
 	for _, m := range s.Nodes {
 		switch {
+		case m.Away:
+			nodes["away"]++
 		case !m.Live:
 			nodes["down"]++
 		case m.Draining:
@@ -70,7 +94,17 @@ func (n *Node) measure(f figures.Sheet) {
 		f.Gauge("cluster_nodes", "Nodes, by state.", count, "state", state)
 	}
 	f.Gauge("cluster_blocks", "Blocks at the leader's latest check.", s.Health.Blocks)
-	f.Gauge("cluster_short_blocks", "Blocks with too few replicas at that check.", s.Health.Short)
-	f.Gauge("cluster_unreachable_blocks", "Blocks with no replica on a member at that check.", s.Health.Unreachable)
+	f.Gauge("cluster_short_blocks", "Blocks with too few replicas on members.", s.Health.Short)
+	f.Gauge("cluster_unreachable_blocks", "Blocks with no replica on a member at the leader's latest check.", s.Health.Unreachable)
 	f.Counter("cluster_repairs_total", "Replicas that this node has had copied.", n.repaired.Load())
+	f.Counter("cluster_moves_total", "Replicas that this node has given away to even out the load.", n.moved.Load())
+	for _, state := range []string{etcdUp, etcdFull, etcdRecovering, etcdDown} {
+		var is int64
+		if state == s.Etcd.State {
+			is = 1
+		}
+		f.Gauge("cluster_etcd_state", "1 for the state that this node finds etcd in.", is, "state", state)
+	}
+	f.Gauge("cluster_etcd_used_bytes", "The part of etcd's database that is in use.", s.Etcd.Used)
+	f.Gauge("cluster_etcd_quota_bytes", "The quota of etcd's database, or 0 if it is not known.", s.Etcd.Quota)
 }

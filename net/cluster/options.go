@@ -34,14 +34,16 @@ type Options struct {
 	// Zone names a group of nodes that may fail together.
 	Zone string
 	// Lasting offers the node as a home for map outputs that must outlive their
-	// writers. Daemons set it.
+	// writers, and has it share the load with other such nodes. Daemons set it.
 	Lasting bool
 
 	// Listener takes the calls of other nodes and of clients, and is closed with the
 	// node. Nil means a free port on loopback.
 	Listener net.Listener
 	// Advertise is the URL at which others reach Listener. Empty means its address.
-	Advertise string
+	// Join fails unless the node can reach itself there, or AdvertiseUnchecked is set.
+	Advertise          string
+	AdvertiseUnchecked bool
 	// Server configures what is served. With Rules, it takes a Secret.
 	Server server.Options
 	// Secret is what nodes prove to each other that they know.
@@ -55,9 +57,17 @@ type Options struct {
 	Policy Policy
 	// Lease is how long a silent node stays a member, in whole seconds. Zero means 8.
 	Lease time.Duration
-	// RepairRate bounds the bytes a second that repair copies while this node leads
-	// it. Zero means 200 MiB.
+	// Grace is how long after Close the others wait for this node before they replace its
+	// replicas. Zero means two minutes, and a negative time none.
+	Grace time.Duration
+	// RepairRate bounds the bytes a second that repair and rebalancing copy in the whole
+	// cluster, if all nodes have the same. Zero means 200 MiB.
 	RepairRate int64
+	// StaleReads lets any read find an old version, and not fail, while etcd cannot be used.
+	StaleReads bool
+	// Recover has the node help rebuild the catalogue if etcd has lost it, or has gone back.
+	// Without it the node stops, with [ErrExcluded].
+	Recover bool
 	// Logger is told of changes of membership and of failures. Nil discards.
 	Logger *slog.Logger
 }
@@ -72,6 +82,7 @@ func (o *Options) complete() error {
 	o.Node, o.Zone = normalName(o.Node), normalName(o.Zone)
 	o.Replicas = cmp.Or(o.Replicas, 1)
 	o.Lease = cmp.Or(o.Lease, 8*time.Second)
+	o.Grace = cmp.Or(o.Grace, 2*time.Minute)
 	o.RepairRate = cmp.Or(o.RepairRate, 200<<20)
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.DiscardHandler))
 	o.Server.Logger = cmp.Or(o.Server.Logger, o.Logger)

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,8 +30,8 @@ func (p *put) stream() (*blockd.Writer, error) {
 	s := &sink{put: p, hash: xxh3.New(), streams: make([]stream, p.copies)}
 	inParallel(p.copies, func(i int) {
 		to := &s.streams[i]
-		to.member, _ = p.place(func(store blockapi.Store) (err error) {
-			to.writer, err = store.Create(p.ctx, p.replica, p.replicaOptions)
+		to.attempt, _ = p.place(func(ctx context.Context, store blockapi.Store) (err error) {
+			to.writer, err = store.Create(ctx, p.replica, p.replicaOptions)
 			return err
 		})
 	})
@@ -53,7 +54,13 @@ type sink struct {
 // A stream is one replica that is being written.
 type stream struct {
 	writer *blockd.Writer // nil once it has failed
-	member Member
+	attempt
+}
+
+func (s *stream) close() {
+	s.writer.Close()
+	s.cancel(nil)
+	s.writer = nil
 }
 
 // fail ends the sink with err unless it has ended, and returns the error that ended it.
@@ -61,7 +68,7 @@ func (s *sink) fail(err error) error {
 	if s.err == nil {
 		s.err = backend.Failed("put", s.put.entry.id, err)
 		for _, to := range s.streams {
-			to.writer.Close()
+			to.close()
 		}
 		s.put.end()
 	}
@@ -78,10 +85,15 @@ func (s *sink) each(parallel bool, do func(stream) error) error {
 	}
 	step := func(i int) {
 		to := &s.streams[i]
-		if err := do(*to); err != nil {
+		var err error
+		if len(s.streams) > 1 { // the others can make up for it
+			err = s.put.run(to.attempt, func() error { return do(*to) })
+		} else {
+			err = do(*to)
+		}
+		if err != nil {
 			s.put.noteFailure(to.member, err)
-			to.writer.Close()
-			to.writer = nil
+			to.close()
 		}
 	}
 	if parallel {
@@ -131,6 +143,7 @@ func (s *sink) ReadFrom(r io.Reader) (int64, error) {
 
 func (s *sink) Commit() error {
 	p := s.put
+	p.startClock()
 	err := s.each(true, func(to stream) error {
 		if err := to.writer.Commit(); err != nil {
 			return err
@@ -146,8 +159,8 @@ func (s *sink) Commit() error {
 
 	// Replicas whose streams failed are made up for by copying from the others.
 	written, holders := p.entry, slices.Clone(p.holders)
-	err = p.spread(func(to blockapi.Store) error {
-		return p.node.copyReplica(p.ctx, written, holders, to, p.replicaOptions)
+	err = p.spread(func(ctx context.Context, to blockapi.Store) error {
+		return p.node.copyReplica(ctx, written, holders, to, p.replica, p.replicaOptions)
 	})
 	if err != nil {
 		return s.fail(err)
@@ -163,14 +176,27 @@ func (s *sink) Close() error {
 	return nil
 }
 
-// copyReplica copies e to a store from any of the holders, and checks it end to end.
-func (n *Node) copyReplica(ctx context.Context, e entry, holders []Member, to blockapi.Store, options ...blockd.PutOption) error {
+// copyReplica copies e from any of the holders to a hidden id in a store, and checks it end to end.
+func (n *Node) copyReplica(ctx context.Context, e entry, holders []Member, to blockapi.Store, as string, options ...blockd.PutOption) error {
 	from, err := n.openOn(ctx, e, holders, nil)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
-	w, err := to.Create(ctx, e.replicaID(), options...)
+	verify := func(checksum uint64) error {
+		if checksum != e.checksum {
+			return fmt.Errorf("%w: the replica on %s does not have the checksum that it was put with", blockd.ErrCorrupt, from.first.member.Name)
+		}
+		return nil
+	}
+	if e.size > 0 && e.size <= smallPiece {
+		data := make([]byte, e.size)
+		if err := cmp.Or(from.ReadRange(data, 0), verify(xxh3.Hash(data))); err != nil {
+			return err
+		}
+		return to.Put(ctx, as, data, options...)
+	}
+	w, err := to.Create(ctx, as, options...)
 	if err != nil {
 		return err
 	}
@@ -179,8 +205,8 @@ func (n *Node) copyReplica(ctx context.Context, e entry, holders []Member, to bl
 	if _, err := from.WriteRange(io.MultiWriter(w, hash), 0, e.size); err != nil {
 		return err
 	}
-	if hash.Sum64() != e.checksum {
-		return fmt.Errorf("%w: the replica on %s does not have the checksum that it was put with", blockd.ErrCorrupt, from.first.member.Name)
+	if err := verify(hash.Sum64()); err != nil {
+		return err
 	}
 	return w.Commit()
 }

@@ -89,18 +89,18 @@ func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption,
 	if err := cmp.Or(backend.CheckID(ctx, id), n.admit(ctx)); err != nil {
 		return err
 	}
-	if backend.Apply(options).Stale {
-		if e := n.recent.find(id); e.visible() {
-			if err := try(e, n.liveHolders(e)); err == nil {
-				return nil
-			}
-		}
+	stale := backend.Apply(options).Stale
+	if stale && n.readRecent(id, try) {
+		return nil
 	}
 	var triedRevision int64
 	var triedHolders int
 	var failure error
 	for {
 		e, err := n.look(ctx, id)
+		if errors.Is(err, blockd.ErrUnavailable) && (stale || n.options.StaleReads) {
+			return n.readWithoutEtcd(ctx, id, try, err)
+		}
 		if err != nil {
 			return err
 		}
@@ -113,7 +113,8 @@ func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption,
 			if err != nil {
 				return err
 			}
-			holders = r.live(e.holders)
+			// A node without a lease may be well, as all are after etcd has paused.
+			holders = append(r.live(e.holders), n.answering(ctx, r.down(e.holders))...)
 		}
 		if e.revision == triedRevision && len(holders) <= triedHolders {
 			return n.explainMiss(e, holders, failure)

@@ -105,7 +105,7 @@ func (s *source) open(holders []Member) error {
 }
 
 func (s *source) block() *blockd.Block {
-	var src backend.Source = remoteSource{source: s, address: s.first.member.URL}
+	var src backend.Source = remoteSource{source: s, address: s.first.member.address}
 	if lender, ok := (*backend.Block[blockd.Info])(s.first.value).State().Source.(lend.Lender); ok {
 		src = localSource{source: s, lender: lender}
 	}

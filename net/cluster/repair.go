@@ -3,251 +3,226 @@ package cluster
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"iter"
 	"slices"
+	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
-	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
-// repairWidth is how many blocks are repaired at once.
-const repairWidth = 16
-
-// Health is what the leader found in its latest pass over the catalogue.
-type Health struct {
-	Checked time.Time `json:"checked,omitzero"`
-	Blocks  int64     `json:"blocks"`
-	// Short counts the blocks that are left with fewer replicas than they should
-	// have, and Unreachable those of them that have none on a member.
-	Short       int64 `json:"short"`
-	Unreachable int64 `json:"unreachable"`
+// steward returns the node that sees to a block: the first of its holders that is a member and
+// keeps a journal. It is nil if there is none, or if the leader is of the first release, which
+// sees to all blocks itself.
+func (r *roster) steward(e entry) *Member {
+	for _, number := range e.holders {
+		if m := r.byNumber[number]; m != nil && m.work.Journals && r.leader.work.Journals {
+			return m
+		}
+	}
+	return nil
 }
 
+func (n *Node) isStewardOf(r *roster, e entry) bool {
+	m := r.steward(e)
+	return m != nil && n.isSelf(*m)
+}
+
+func (n *Node) isToRepair(r *roster, e entry) bool {
+	return e.visible() && !e.settled(r) && n.isStewardOf(r, e)
+}
+
+// keepRepairing sees to the blocks that this node is the steward of. It finds them in its
+// journal, so the loss of a node costs etcd only the entries that name it.
 func (n *Node) keepRepairing() {
-	for rest := time.Duration(0); n.pause(rest, n.repairBell); {
-		rest = 4 * n.options.Lease
-		if !n.leads() {
+	for rest := n.options.Lease; n.pause(rest, n.repairBell); {
+		if n.session.Load() == nil {
 			continue
 		}
-		start := time.Now()
-		err := n.repair(backend.Inside(n.life))
-		draining := slices.ContainsFunc(n.roster.Load().members, func(m Member) bool { return m.Live && m.Draining && m.Replicas > 0 })
+		ctx, start := backend.Inside(n.life), time.Now()
+		due, err := n.survey(ctx)
+		surveyed := time.Since(start)
+		rest = max(4*n.options.Lease, restFactor*surveyed)
+		if err == nil && due {
+			n.awaitOthers()
+			err = n.repairOwn(ctx)
+		}
 		switch {
 		case err != nil && n.life.Err() == nil:
 			n.log.Warn("cannot repair all blocks", "error", err)
 			rest = n.options.Lease / 4
-		case draining: // puts that were in flight may land on that node yet
-			rest = max(n.options.Lease/4, time.Since(start))
-		default:
-			rest = max(rest, min(restFactor*time.Since(start), time.Hour))
+		case n.short.Load() > 0:
+			rest = n.options.Lease
 		}
+		n.pause(4*surveyed+retryPause, nil) // however often the bell rings
 	}
 }
 
-// repair makes one pass over the catalogue. It goes on after a block's failure.
-func (n *Node) repair(ctx context.Context) error {
-	if _, err := n.refreshRoster(ctx); err != nil {
-		return err
+// awaitOthers keeps a node that has only just joined from taking others for dead. They may be
+// about to join too, as after an outage of etcd or of the whole cluster.
+func (n *Node) awaitOthers() {
+	s := n.session.Load()
+	if s != nil && slices.ContainsFunc(n.roster.Load().members, func(m Member) bool { return !m.Live && !m.Away }) {
+		n.pause(min(n.options.Lease/2, 4*time.Second)-time.Since(s.began), nil)
 	}
-	var (
-		group   errgroup.Group
-		mu      lockorder.Mutex
-		health  Health
-		failure error
-	)
-	group.SetLimit(repairWidth)
-	count := func(e entry, err error) {
-		mu.Lock()
-		defer mu.Unlock()
-		failure = cmp.Or(failure, err)
-		live := len(n.roster.Load().live(e.holders))
-		if e.visible() && len(e.holders) > 0 && !backend.IsHidden(e.id) {
-			health.Blocks++
-			if live < e.want {
-				health.Short++
-			}
-			if live == 0 {
-				health.Unreachable++
+}
+
+// held yields the entries of this node's replicas, as its journal has them.
+func (n *Node) held(ctx context.Context) iter.Seq2[entry, error] {
+	return func(yield func(entry, error) bool) {
+		era := n.journal.Seen().Era()
+		for h, err := range n.journal.Holdings(ctx, "") {
+			if (err != nil || h.Note.Stamp.Era() == era && h.Has(h.Note.Generation)) && !yield(entryIn(h.Note), err) {
+				return
 			}
 		}
 	}
-	for e, err := range n.entries(ctx, "", "") {
-		if err != nil || !n.leads() {
-			return cmp.Or(group.Wait(), err)
-		}
-		if e.settled(n.roster.Load()) {
-			count(e, nil)
-			continue
-		}
-		group.Go(func() error {
-			repaired, err := n.repairBlock(ctx, e, n.pace)
-			count(repaired, err)
-			return nil
-		})
-	}
-	_ = group.Wait()
-	health.Checked = time.Now().UTC().Truncate(time.Second)
-	_, err := n.guarded(ctx, n.etcd.put(healthKey, encode(health)))
-	return cmp.Or(failure, err)
 }
 
-// fitHolders returns the holders whose replicas count: those that are live and may keep one.
-func (e entry) fitHolders(r *roster) []Member {
-	return slices.DeleteFunc(r.live(e.holders), func(m Member) bool { return !e.fits(m) })
-}
-
-// settled reports whether repair has nothing to do for e.
-func (e entry) settled(r *roster) bool {
-	var fit int
+func (e entry) isShort(r *roster) bool {
+	live := 0
 	for _, number := range e.holders {
-		if m := r.byNumber[number]; m != nil && e.fits(*m) {
-			fit++
+		if m := r.byNumber[number]; m != nil && m.Live {
+			live++
 		}
 	}
-	return e.visible() && fit == len(e.holders) && (fit == e.want || fit > e.want && e.placement == withReaders)
+	return live < e.want && e.visible() && !backend.IsHidden(e.id)
 }
 
-// repairBlock brings a block to its count, as far as there are nodes, and returns its entry.
-func (n *Node) repairBlock(ctx context.Context, e entry, pace func(bytes int64)) (entry, error) {
-	if !e.visible() {
-		c := swap(e, entry{})
-		if _, err := n.commit(ctx, c); err != nil || !c.made {
-			return entry{}, err
+// survey counts and publishes this node's short blocks, and reports whether any is due for repair.
+func (n *Node) survey(ctx context.Context) (due bool, err error) {
+	r, short := n.roster.Load(), int64(0)
+	for e, err := range n.held(ctx) {
+		if err != nil {
+			return false, err
 		}
-		n.janitor.remove(ctx, e)
-		return entry{}, nil
-	}
-	r := n.roster.Load()
-	var failure error
-	if live, lacking := r.live(e.holders), e.want-len(e.fitHolders(r)); lacking > 0 && len(live) > 0 {
-		failure = n.addReplicas(ctx, e, n.rank(r, e, e.fitHolders(r)), lacking, pace)
-		now, err := n.look(ctx, e.id)
-		if err != nil || now.generation != e.generation {
-			return now, err
-		}
-		e = now
-	}
-	e, err := n.trim(ctx, e)
-	return e, backend.Failed("repair", e.id, cmp.Or(failure, err))
-}
-
-// addReplicas asks one candidate after another to pull e, until so many have. If too
-// few do, it returns the first failure, if there was any.
-func (n *Node) addReplicas(ctx context.Context, e entry, candidates []Member, lacking int, pace func(bytes int64)) (failure error) {
-	for _, m := range candidates {
-		pace(e.size)
-		if err := n.askNode(ctx, m, pullPath+e.id); err != nil {
-			failure = cmp.Or(failure, err)
-			continue
-		}
-		n.repaired.Add(1)
-		lacking--
-		if lacking == 0 {
-			return nil
-		}
-	}
-	return failure
-}
-
-// trim takes holders off an entry: those that were removed for good, and any that
-// it can do without, once enough others have shown that they have the block.
-func (n *Node) trim(ctx context.Context, e entry) (entry, error) {
-	r := n.roster.Load()
-	if slices.ContainsFunc(e.holders, func(h int64) bool { return r.byNumber[h] == nil }) { // that holder may have only just joined
-		var err error
-		if r, err = n.refreshRoster(ctx); err != nil {
-			return e, err
-		}
-	}
-	to := e
-	to.holders = slices.DeleteFunc(slices.Clone(e.holders), func(h int64) bool { return r.byNumber[h] == nil })
-	if fit := e.fitHolders(r); len(fit) >= e.want && !e.settled(r) {
-		var kept []int64
-		for _, m := range n.options.Policy.Rank(fit, nil, 0) {
-			store, err := n.storeOf(m)
-			if err == nil {
-				_, err = store.Stat(ctx, e.replicaID())
-			}
-			if err == nil && (len(kept) < e.want || e.placement == withReaders) {
-				kept = append(kept, m.number)
+		if n.isStewardOf(r, e) {
+			due = due || !e.settled(r)
+			if e.isShort(r) {
+				short++
 			}
 		}
-		if len(kept) >= e.want {
-			to.holders = kept
-		}
 	}
-	if len(to.holders) == len(e.holders) {
-		return e, nil
+	if n.short.Swap(short) != short {
+		n.sessionBell.Ring()
 	}
-	c := swap(e, to)
-	if now, err := n.commit(ctx, c); err != nil || !c.made {
-		return now, err
-	}
-	if len(to.holders) == 0 {
-		n.log.Error("a block is lost with the node that was removed", "id", e.id)
-	}
-	for _, m := range r.live(e.holders) {
-		if !slices.Contains(to.holders, m.number) {
-			_ = n.askNode(ctx, m, dropPath+e.id) // if this fails, the node finds out when it next reconciles
-		}
-	}
-	return to, nil
+	return due, nil
 }
 
-// pace keeps repair's copies within their rate.
-func (n *Node) pace(bytes int64) {
-	n.pacing.Lock()
-	wait := max(time.Until(n.pacedUntil), 0)
-	n.pacedUntil = time.Now().Add(wait + time.Duration(float64(bytes)/float64(n.options.RepairRate)*float64(time.Second)))
-	n.pacing.Unlock()
-	n.pause(wait, nil)
-}
-
-// Replicate changes how many replicas a block has, and returns when it has them. After
-// an error, repair goes on trying for the new count.
-func (n *Node) Replicate(ctx context.Context, id string, replicas int) error {
-	if err := blockd.CheckID(id); err != nil {
-		return err
-	}
-	if replicas < 1 || replicas > blockd.MaxReplicas {
-		return backend.Failed("replicate", id, fmt.Errorf("%w: the number of replicas must be 1 to %d", blockd.ErrInvalidOption, blockd.MaxReplicas))
-	}
-	return backend.Failed("replicate", id, n.replicate(ctx, id, replicas))
-}
-
-func (n *Node) replicate(ctx context.Context, id string, replicas int) error {
+// repairOwn makes one pass over this node's blocks, or a part of one if nodes come or go meanwhile.
+func (n *Node) repairOwn(ctx context.Context) error {
 	r, err := n.refreshRoster(ctx)
 	if err != nil {
 		return err
 	}
-	if nodes := len(n.rank(r, entry{}, nil)); nodes < replicas {
-		return tooFewNodes(replicas, nodes)
+	defer n.sessionBell.Ring()
+	shifts, crew := n.shifts.Load(), newCrew(r)
+	for noted, err := range n.held(ctx) {
+		if err != nil || n.shifts.Load() != shifts || n.etcd.down() != nil {
+			return cmp.Or(crew.wait(), err)
+		}
+		if noted.settled(r) || !n.isStewardOf(r, noted) || n.isStuck(r, noted) {
+			continue
+		}
+		crew.start(ctx, noted.size, func() error {
+			e, err := n.look(ctx, noted.id)
+			if err != nil {
+				return err
+			}
+			if e.revision != noted.revision {
+				n.reviseNote(ctx, noted, e)
+			}
+			if e.generation == noted.generation && !e.settled(r) {
+				e, err = n.repairBlock(ctx, e, n.pace)
+			}
+			if noted.isShort(r) && !e.isShort(r) {
+				n.short.Add(-1)
+			}
+			return err
+		})
 	}
-	_, err = n.update(ctx, id, func(e entry) (entry, bool) {
-		e.want = replicas
-		return e, e.visible()
+	return crew.wait()
+}
+
+// reviseNote brings the journal up to date with an entry that has been read.
+func (n *Node) reviseNote(ctx context.Context, noted, now entry) {
+	if now.generation == noted.generation && now.heldBy(n.number.Load()) {
+		n.record(ctx, false, n.noteOn(now.id, now, 0))
+	} else {
+		_, _ = n.drop(ctx, noted, true) // if this fails, the next comparison sees to it
+	}
+}
+
+// A crew works on several blocks at once: on enough small ones to fill etcd's transactions
+// and share the disk's syncs, and on fewer large ones. It goes on after a block's failure.
+type crew struct {
+	width   int64
+	places  *semaphore.Weighted
+	running sync.WaitGroup
+
+	mu      lockorder.Mutex
+	failure error
+}
+
+// newCrew is the narrower the more nodes there are. Together they must not take all the
+// requests that a node serves at once, or its own reads of their blocks could wait behind them.
+func newCrew(r *roster) *crew {
+	width := min(max(384/int64(max(len(r.members), 1)), 4), 128)
+	return &crew{width: width, places: semaphore.NewWeighted(width)}
+}
+
+func (c *crew) start(ctx context.Context, size int64, work func() error) {
+	weight := min(1+size/smallPiece, max(c.width/8, 1))
+	if c.places.Acquire(ctx, weight) != nil {
+		return // the scan that feeds it ends too
+	}
+	c.running.Go(func() {
+		defer c.places.Release(weight)
+		err := work()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.failure = cmp.Or(c.failure, err)
 	})
-	if err != nil {
-		return err
+}
+
+// wait returns the first failure.
+func (c *crew) wait() error {
+	c.running.Wait()
+	return c.failure
+}
+
+// A pacer keeps a node's copies within its part of the repair rate.
+type pacer struct {
+	mu    lockorder.Mutex
+	until time.Time
+}
+
+func (p *pacer) busy() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Since(p.until) < time.Second
+}
+
+// pace waits until so many bytes may be copied. The nodes that are copying share the rate.
+func (n *Node) pace(bytes int64) {
+	sharers := 1.0
+	for _, m := range n.roster.Load().members {
+		if m.work.Copying && !n.isSelf(m) {
+			sharers++
+		}
 	}
-	for tries := 3; ; tries-- {
-		e, err := n.look(ctx, id)
-		switch {
-		case err != nil:
-			return err
-		case !e.visible():
-			return blockd.ErrNotFound
-		case e.settled(n.roster.Load()):
-			return nil
-		case tries == 0:
-			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.fitHolders(n.roster.Load())))
-		}
-		if _, err := n.repairBlock(backend.Inside(ctx), e, func(int64) {}); err != nil {
-			return err
-		}
+	p := &n.pacer
+	p.mu.Lock()
+	wait := time.Until(p.until)
+	p.until = time.Now().Add(max(wait, 0) + time.Duration(float64(bytes)*sharers/float64(n.options.RepairRate)*float64(time.Second)))
+	p.mu.Unlock()
+	switch {
+	case wait < -time.Second: // the others are to hear that it has begun
+		n.sessionBell.Ring()
+	case wait > time.Millisecond:
+		n.pause(wait, nil)
 	}
 }

@@ -141,6 +141,7 @@ func TestADrainedNodeServesAndCanBeRemoved(t *testing.T) {
 	must(t, n.RemoveNode(ctx, "n0", false))
 	<-leaving.Done()
 	wantError(t, leaving.Err(), cluster.ErrExcluded)
+	wantError(t, leaving.Err(), cluster.ErrRemoved)
 	for i := range 40 {
 		must(t, n.read(fmt.Sprint(i), 10_000))
 	}
@@ -198,10 +199,7 @@ func TestAnEtcdThatWasWipedOrRolledBackStopsItsNodes(t *testing.T) {
 			r := newRig(t, 2, replicas(2))
 			var backup string
 			if r.nodes[0].put("old", 1000); cause != "wiped" {
-				backup = t.TempDir()
-				r.etcd.Stop()
-				must(t, os.CopyFS(backup, os.DirFS(r.etcd.Dir)))
-				r.etcd.Resume()
+				backup = r.etcd.Snapshot()
 			}
 			r.await("a put works", func() bool { return r.nodes[0].Put(t.Context(), "new", nil) == nil })
 			r.await("both have published it", func() bool {
@@ -218,6 +216,7 @@ func TestAnEtcdThatWasWipedOrRolledBackStopsItsNodes(t *testing.T) {
 			}
 			<-running.Done()
 			wantExcluded(t, running.Err(), cause)
+			wantExcluded(t, running.Err(), "--recover")
 			if wantExcluded(t, stopped.join(), cause); r.held() != held {
 				t.Errorf("%d replicas are left of %d", r.held(), held)
 			}

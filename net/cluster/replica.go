@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -15,22 +15,28 @@ import (
 // drop deletes a replica that is not listed, unless its put may yet be committed.
 func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
 	defer n.replicaLocks.Lock(replica.id)()
-	e, err := n.commit(ctx, &change{request: request{id: replica.id}})
+	read := &change{request: request{id: replica.id}}
+	e, err := n.commit(ctx, read)
 	if err != nil {
 		return false, err
 	}
 	current := e.generation == replica.generation
-	listed := current && slices.Contains(e.holders, n.number.Load())
+	listed := current && e.heldBy(n.number.Load())
 	mayBeCommitted := !current && !putEnded
 	if listed || mayBeCommitted {
 		return false, nil
 	}
 	err = n.store.Delete(ctx, replica.replicaID())
-	if errors.Is(err, blockd.ErrNotFound) {
-		return false, nil
+	note := n.noteOn(replica.id, e, read.answeredAt)
+	if !current {
+		note.Retired = replica.generation
 	}
-	return err == nil, err
+	n.record(ctx, false, note)
+	return err == nil, ignoreMissing(err)
 }
+
+// clockSkew is how much earlier than its entry a replica may seem to expire.
+const clockSkew = 2 * time.Second
 
 // disown takes this node off an entry whose replica it lacks. One that was evicted
 // is not to be made again.
@@ -39,10 +45,13 @@ func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (dis
 	self := n.number.Load()
 	e, err := n.update(ctx, replica.id, func(e entry) (entry, bool) {
 		_, err := n.store.Stat(ctx, e.replicaID())
+		if e.expiry != 0 && time.Until(time.UnixMilli(e.expiry)) < clockSkew {
+			how = backend.Evicted
+		}
 		if how == backend.Evicted && len(e.holders) <= e.want {
 			e.want = max(e.want-1, 1)
 		}
-		disowned = e.generation == replica.generation && slices.Contains(e.holders, self) && errors.Is(err, blockd.ErrNotFound)
+		disowned = e.generation == replica.generation && e.heldBy(self) && errors.Is(err, blockd.ErrNotFound)
 		e = e.without(self)
 		e.lost = how == backend.Damaged && n.roster.Load().strands(e)
 		return e, disowned
@@ -60,22 +69,25 @@ func (n *Node) disown(ctx context.Context, replica entry, how backend.Loss) (dis
 }
 
 // pull makes this node a holder of an id, by copying it from the first of the holders
-// that order lists and that answers.
-func (n *Node) pull(ctx context.Context, id string, order func(entry) []Member) error {
+// that order lists and that answers. It takes the place of the node with the number
+// replaced, if the block can then do without that.
+func (n *Node) pull(ctx context.Context, id string, replaced int64, order func(entry) []Member) error {
 	defer n.replicaLocks.Lock(id)()
 	self := n.number.Load()
 	e, err := n.look(ctx, id)
-	if err != nil || !e.visible() || slices.Contains(e.holders, self) {
+	if err != nil || !e.visible() || e.heldBy(self) {
 		return err
 	}
-	options := []blockd.PutOption{blockd.WithSize(e.size), blockd.WithLevel(e.level)}
+	options := []blockd.PutOption{blockd.WithSize(e.size), blockd.WithLevel(e.level), e.lifetime}
 	if e.level != blockd.MemoryOnly && e.placement != withReaders { // it may take the place of a durable one
 		options = append(options, blockd.Durable())
 	}
-	if err := n.copyReplica(ctx, e, order(e), n.store, options...); err != nil {
+	if err := n.copyReplica(ctx, e, order(e), n.store, e.replicaID(), options...); err != nil {
 		return err
 	}
-	now, err := n.update(ctx, id, func(now entry) (entry, bool) { return now.with(self), now.generation == e.generation })
+	now, err := n.updateFrom(ctx, e, func(now entry) (entry, bool) {
+		return now.with(self).sparing(replaced, n.roster.Load()), now.generation == e.generation
+	})
 	if err == nil && now.generation != e.generation {
 		return n.store.Delete(ctx, e.replicaID())
 	}
@@ -119,6 +131,9 @@ func (n *Node) keepReporting() {
 	})
 }
 
+// The paths below replicaPath. Each goes on with an id, and the last with a node's number first.
+const pullPath, dropPath, replacePath = "pull/", "drop/", "replace/"
+
 // askNode has a node pull or drop a replica.
 func (n *Node) askNode(ctx context.Context, m Member, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, 24*time.Hour) // a long copy shows no progress
@@ -126,20 +141,29 @@ func (n *Node) askNode(ctx context.Context, m Member, path string) error {
 	if n.isSelf(m) {
 		return n.pullOrDrop(ctx, path)
 	}
-	c, err := n.clientOf(m)
-	if err == nil {
-		_, err = c.Call(ctx, http.MethodPost, "/v1/cluster"+replicaPath+path)
-	}
+	_, err := n.call(ctx, m, http.MethodPost, replicaPath+path)
 	return atNode(m, err)
 }
 
-const pullPath, dropPath = "pull/", "drop/"
+// askToPull has a node pull a replica, in the place of the holder replaced unless that is zero.
+// A node of the first release leaves that holder for trim to take off.
+func (n *Node) askToPull(ctx context.Context, m Member, id string, replaced int64) error {
+	if replaced == 0 || !m.work.Journals {
+		return n.askNode(ctx, m, pullPath+id)
+	}
+	return n.askNode(ctx, m, replacePath+strconv.FormatInt(replaced, 10)+"/"+id)
+}
 
-// pullOrDrop does what the leader, or a caller of Replicate, has asked of this node.
+// pullOrDrop does what a node that repairs has asked of this one.
 func (n *Node) pullOrDrop(ctx context.Context, path string) error {
 	ctx = backend.Inside(ctx)
 	if id, ok := strings.CutPrefix(path, pullPath); ok {
-		return n.pull(ctx, id, n.liveHolders)
+		return n.pull(ctx, id, 0, n.liveHolders)
+	}
+	if rest, ok := strings.CutPrefix(path, replacePath); ok {
+		digits, id, _ := strings.Cut(rest, "/")
+		replaced, _ := strconv.ParseInt(digits, 10, 64)
+		return n.pull(ctx, id, replaced, n.liveHolders)
 	}
 	e, err := n.look(ctx, strings.TrimPrefix(path, dropPath))
 	if e.exists() {

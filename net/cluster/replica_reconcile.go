@@ -9,6 +9,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/journal"
 	"github.com/blockd/blockd/internal/verdict"
 )
 
@@ -16,10 +17,16 @@ import (
 // as the pass took.
 const restFactor = 20
 
+// wholeEvery is how many comparisons may go by before one reads the whole catalogue.
+const wholeEvery = 16
+
 // keepReconciling compares the node's replicas with the catalogue: at the start of
 // each session, and then now and again.
 func (n *Node) keepReconciling() {
 	for rest := n.options.Lease; n.pause(rest, n.reconcileBell); {
+		if n.session.Load() == nil {
+			continue
+		}
 		start := time.Now()
 		err := n.reconcile(backend.Inside(n.life), true)
 		rest = max(4*n.options.Lease, restFactor*time.Since(start))
@@ -30,6 +37,12 @@ func (n *Node) keepReconciling() {
 	}
 }
 
+// hasReportedAll reports whether the catalogue lists no replica that this node has lost
+// together with its note. Only a pass over the whole catalogue finds those.
+func (n *Node) hasReportedAll() bool {
+	return n.trusted.Load() && backend.Of(n.store).Losses.Added() == n.lossesReported.Load()
+}
+
 // reconcile compares the replicas with the catalogue. Unless always is set, it does so only
 // if the store may have lost some since the last time, as it may before the first.
 func (n *Node) reconcile(ctx context.Context, always bool) error {
@@ -37,19 +50,30 @@ func (n *Node) reconcile(ctx context.Context, always bool) error {
 		return err
 	}
 	defer n.reconciling.Give()
-	now := backend.Of(n.store).Losses.Added() + 1
-	if now == n.reconciled && !always {
+	losses, timeline, sound := backend.Of(n.store).Losses.Added(), n.timeline.Load(), n.hasReportedAll()
+	if sound && n.comparisons > 0 && !always {
 		return nil
 	}
-	if now != n.reconciled {
+	if !sound {
 		if err := n.openSuspects(ctx); err != nil {
 			return err
 		}
 	}
-	if err := n.compare(ctx); err != nil {
+	// A lookup costs etcd about as much as eight entries of a scan.
+	holdsMuch := backend.Of(n.store).Replicas.Load()*8 > n.roster.Load().census().Blocks
+	if err := n.compare(ctx, !sound || holdsMuch || n.comparisons%wholeEvery == wholeEvery-1); err != nil {
 		return err
 	}
-	n.reconciled = now
+	if timeline != n.timeline.Load() {
+		return errSessionOver
+	}
+	n.comparisons++
+	n.lossesReported.Store(losses)
+	n.trusted.Store(true)
+	if !n.journaled.Load() && n.journal.Flush(ctx) == nil && n.store.Sync(verdict.For(ctx, new(verdict.Call))) == nil {
+		n.journaled.Store(true)
+		n.sessionBell.Ring()
+	}
 	return nil
 }
 
@@ -73,23 +97,31 @@ func (n *Node) openSuspects(ctx context.Context) error {
 	return nil
 }
 
-// compare walks the replicas and the catalogue in id order. That finds suspects only,
-// since both change meanwhile, and each is then looked at again.
-func (n *Node) compare(ctx context.Context) error {
+// compare walks the node's holdings and their entries, or with whole all entries, in id order.
+// That finds suspects only, since both change meanwhile, and each is then looked at again.
+func (n *Node) compare(ctx context.Context, whole bool) error {
 	// The roster is read before any entry. A put that has ended by now is then in the
 	// catalogue, if it ever will be.
 	r, err := n.refreshRoster(ctx)
+	if err == nil && (r.mixed || !n.journaled.Load()) {
+		err = n.plantLandmarks(ctx, n.guarded)
+	}
 	if err != nil {
 		return err
 	}
+	pairs, seen := n.ownPairs(ctx), n.journal.Seen()
+	if whole {
+		pairs = n.allPairs(ctx)
+	}
 	var dropped, lost atomic.Int64
-	err = inBatches(ctx, n.differences(ctx), func(ctx context.Context, d difference, err error) error {
+	weights := noteWeights{horizon: r.horizon()}
+	err = inBatches(ctx, n.differences(ctx, pairs, &weights), func(ctx context.Context, d difference, err error) error {
 		if err != nil {
 			return err
 		}
 		if d.listed {
 			disowned, err := n.disown(ctx, d.entry, backend.Damaged)
-			if disowned {
+			if disowned && d.entry.visible() {
 				lost.Add(1)
 			}
 			return err
@@ -105,6 +137,9 @@ func (n *Node) compare(ctx context.Context) error {
 	}
 	if dropped.Load() > 0 {
 		n.options.Logger.Info("dropped replicas that are no longer wanted", "replicas", dropped.Load())
+	}
+	if err == nil {
+		n.noteCompared(ctx, seen, weights)
 	}
 	return err
 }
@@ -124,40 +159,34 @@ type difference struct {
 	listed bool
 }
 
-func (n *Node) differences(ctx context.Context) iter.Seq2[difference, error] {
+// differences yields those of the pairs, and brings the journal up to date on the way.
+func (n *Node) differences(ctx context.Context, pairs iter.Seq2[pair, error], weights *noteWeights) iter.Seq2[difference, error] {
 	return func(yield func(difference, error) bool) {
-		next, stop := iter.Pull2(n.store.List(ctx, backend.Replica))
-		defer stop()
-		here, err, more := next()
-		// passUpTo yields the replicas that sort before one, or with "" all that are left.
-		passUpTo := func(replica string) bool {
-			for ; more && (err != nil || replica == "" || here.ID < replica); here, err, more = next() {
-				if !yield(difference{entry: replicaOf(here.ID)}, err) {
-					return false
+		for p, err := range pairs {
+			if err != nil {
+				yield(difference{}, err)
+				return
+			}
+			weights.add(&p.here)
+			listed := p.entry.heldBy(n.number.Load())
+			for _, replica := range p.here.Replicas {
+				wanted := listed && replica.Generation == p.entry.generation
+				if !wanted && !yield(difference{entry: entry{id: p.here.ID, generation: replica.Generation}}, nil) {
+					return
 				}
 			}
-			return true
-		}
-		for e, listErr := range n.entries(ctx, "", "") {
-			if listErr != nil {
-				yield(difference{}, listErr)
-				return
-			}
-			if !slices.Contains(e.holders, n.number.Load()) {
-				continue
-			}
-			replica := e.replicaID()
-			if !passUpTo(replica) {
-				return
-			}
-			if more && here.ID == replica {
-				here, err, more = next()
-				continue
-			}
-			if !yield(difference{entry: e, listed: true}, nil) {
-				return
+			switch {
+			case !listed:
+			case !p.here.Has(p.entry.generation):
+				if !yield(difference{entry: p.entry, listed: true}, nil) {
+					return
+				}
+			case p.here.Note.Stamp < journal.At(n.journal.Seen().Era(), p.entry.revision):
+				n.record(ctx, false, n.noteOn(p.entry.id, p.entry, 0))
+				if n.isToRepair(n.roster.Load(), p.entry) {
+					n.repairBell.Ring()
+				}
 			}
 		}
-		passUpTo("")
 	}
 }

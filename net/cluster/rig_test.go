@@ -28,6 +28,7 @@ const lease = 2 * time.Second
 type rig struct {
 	t       *testing.T
 	etcd    *etcdtest.Etcd
+	others  []*etcdtest.Etcd // more members of that etcd
 	store   blockd.Options
 	options cluster.Options
 	nodes   []*node
@@ -57,6 +58,14 @@ func newRig(t *testing.T, nodes int, setup ...func(*rig)) *rig {
 	return r
 }
 
+func withEtcd(o etcdtest.Options) func(*rig) {
+	return func(r *rig) {
+		r.t.Parallel()
+		members := etcdtest.StartWith(r.t, o)
+		r.etcd, r.others = members[0], members[1:]
+	}
+}
+
 func replicas(n int) func(*rig) { return func(r *rig) { r.options.Replicas = n } }
 
 // add opens the store of a node that has yet to join.
@@ -72,6 +81,9 @@ func (n *node) join(changes ...func(*cluster.Options)) error {
 	n.front.Aim(l.Addr().String())
 	o := n.rig.options
 	o.Etcd, o.Node, o.Listener, o.Advertise = []string{n.toEtcd.Addr}, n.name, l, n.front.Addr
+	for _, member := range n.rig.others {
+		o.Etcd = append(o.Etcd, member.URL)
+	}
 	o.Logger = cmp.Or(o.Logger, slog.New(slog.NewTextHandler(n.rig.t.Output(), nil)).With("at", n.name))
 	o.Server.ShutdownTimeout = 100 * time.Millisecond
 	for _, change := range changes {
@@ -99,6 +111,13 @@ func (n *node) kill() {
 	n.front.Cut()
 	must(n.rig.t, n.Close())
 	n.toEtcd.Aim(n.rig.etcd.Addr)
+	must(n.rig.t, n.store.Close())
+	n.store = blocktest.Open(n.rig.t, n.dir, n.rig.store)
+}
+
+// stop stops a node cleanly, and reopens its store.
+func (n *node) stop() {
+	must(n.rig.t, n.Close())
 	must(n.rig.t, n.store.Close())
 	n.store = blocktest.Open(n.rig.t, n.dir, n.rig.store)
 }

@@ -10,11 +10,12 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/journal"
 	"github.com/blockd/blockd/internal/verdict"
 )
 
-// settlePath is for nodes, which ask each other to settle.
-const settlePath = "/settle"
+// These are for nodes, which ask each other to deliver their notes, and then to settle.
+const deliverPath, settlePath = "/deliver", "/settle"
 
 // Sync returns when all puts and deletes that returned before it would survive a
 // power cut on every node that is a member.
@@ -46,7 +47,7 @@ func (n *Node) syncForDoubt(ctx context.Context) (doubt verdict.Span, _ error) {
 	if err != nil {
 		return doubt, err
 	}
-	return verdict.Span{Last: uint64(found(reply, 0).ModRevision)}, nil
+	return verdict.Span{Last: uint64(journal.At(n.journal.Seen().Era(), found(reply, 0).ModRevision))}, nil
 }
 
 // A toldRecord is how far the Syncs of plain callers have come, through any node.
@@ -98,6 +99,19 @@ func (n *Node) settleAll(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	// What any member has committed must be in the holders' journals before they save them.
+	err = eachNode(r.members, func(m Member) (err error) {
+		switch {
+		case n.isSelf(m):
+			err = n.AwaitDeletes(ctx)
+		case m.work.Journals:
+			_, err = n.call(ctx, m, http.MethodPost, deliverPath)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	return eachNode(r.members, func(m Member) error {
 		if m.Live {
 			return n.settle(ctx, m)
@@ -116,11 +130,7 @@ func (n *Node) settle(ctx context.Context, m Member) error {
 	if n.isSelf(m) {
 		return n.settleHere(ctx)
 	}
-	c, err := n.clientOf(m)
-	if err != nil {
-		return err
-	}
-	_, err = c.Call(ctx, http.MethodPost, "/v1/cluster"+settlePath)
+	_, err := n.call(ctx, m, http.MethodPost, settlePath)
 	if errors.Is(err, errors.ErrUnsupported) { // a node of the first release
 		return n.save(ctx, m)
 	}
@@ -130,6 +140,7 @@ func (n *Node) settle(ctx context.Context, m Member) error {
 // settleHere saves this node's replicas, and takes it off the entries of those that it
 // has lost. Whether that loses a block is for the catalogue to say.
 func (n *Node) settleHere(ctx context.Context) error {
+	n.flushJournal(backend.Inside(ctx))
 	call := verdict.Call{Writes: verdict.From(n.inspected.Load())}
 	err := n.store.Sync(verdict.For(ctx, &call))
 	if err != nil && !errors.Is(err, verdict.ErrLost) {

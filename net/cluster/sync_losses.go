@@ -90,6 +90,6 @@ func (n *Node) departSaved() error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_, err := n.etcd.txn(ctx, []clientv3.Cmp{n.remembered()}, n.etcd.put(departedKeys+n.identity.Name, nil))
+	_, err := n.etcd.txn(ctx, n.remembered(), n.etcd.put(departedKeys+n.identity.Name, nil))
 	return err
 }

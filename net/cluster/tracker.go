@@ -67,7 +67,9 @@ var errUnregistered = fmt.Errorf("%w: the shuffle is unregistered", blockd.ErrCl
 func (t *Tracker) keyOf(mapID int) string { return fmt.Sprintf("%s%06x", t.key, mapID) }
 
 // handedOver is the prefix of the shuffle's blocks in the cluster.
-func (t *Tracker) handedOver() string { return fmt.Sprintf("%sshuffle/%x/", backend.Kept, t.created) }
+func (t *Tracker) handedOver() string { return fmt.Sprintf("%s%x/", handedOverIDs, t.created) }
+
+const handedOverIDs = backend.Kept + "shuffle/"
 
 // Commit implements [shuffle.Tracker].
 func (t *Tracker) Commit(ctx context.Context, output shuffle.Output, sizes []int64) (err error) {
@@ -136,7 +138,7 @@ func (t *Tracker) discard(ctx context.Context, o outputRecord) {
 // read returns the outputs by map, with an empty record for each that is missing.
 func (t *Tracker) read(ctx context.Context) ([]outputRecord, error) {
 	outputs := make([]outputRecord, t.options.Maps)
-	for kv, err := range t.node.scan(ctx, t.key, t.key+"\x00") {
+	for kv, err := range t.node.etcd.scan(t.node.guarded, t.key, t.key+"\x00").keys(ctx) {
 		if err != nil {
 			return nil, err
 		}

@@ -9,7 +9,7 @@ import (
 
 func TestEveryRouteAndMessageHasARowInTheAccessTable(t *testing.T) {
 	for _, rt := range routesWith([]Extension{{Name: "x", Routes: []Route{{}, {AnyUser: true}}}}) {
-		if access[rt.action].allows == nil || rt.action == probing && rt.path != "/healthz" {
+		if access[rt.action].allows == nil || rt.action == probing && rt.path != "/healthz" && rt.path != "/readyz" {
 			t.Errorf("%s %s has no row, or is open", rt.method, rt.path)
 		}
 	}

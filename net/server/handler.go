@@ -14,11 +14,12 @@ import (
 
 // A handler is what all the requests of a server share, in either protocol.
 type handler struct {
-	store Store
-	local bool      // the store never waits to say where a block is
-	host  peer.Host // nil outside a cluster
-	rules func() *auth.Rules
-	hosts []string
+	store   Store
+	local   bool      // the store never waits to say where a block is
+	host    peer.Host // nil outside a cluster
+	readier readier   // likewise
+	rules   func() *auth.Rules
+	hosts   []string
 
 	routes      []route
 	timers      []timer // by route
@@ -44,6 +45,7 @@ func newHandler(store Store, options Options, log *slog.Logger, conns *listener)
 		summing: make(chan struct{}, usageAtOnce), accessLog: options.AccessLog, slowRequest: options.SlowRequest,
 	}
 	h.host, _ = store.(peer.Host)
+	h.readier, _ = store.(readier)
 	if len(options.Bazel) > 0 {
 		h.store = withBazel{store, bazel.New(store, options.Bazel, digests[options.BazelDigest])}
 	}

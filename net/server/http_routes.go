@@ -44,6 +44,8 @@ var routes = [...]route{
 	{"download", reading, http.MethodGet, "/v1/download", []string{"id"}, (*handler).download},
 	{"health", probing, http.MethodGet, wire.HealthPath, nil, (*handler).health},
 	{"health", probing, http.MethodHead, wire.HealthPath, nil, (*handler).health},
+	{"ready", probing, http.MethodGet, "/readyz", nil, (*handler).ready},
+	{"ready", probing, http.MethodHead, "/readyz", nil, (*handler).ready},
 	{"metrics", observing, http.MethodGet, "/metrics", nil, (*handler).metrics},
 	{"dashboard", observing, http.MethodGet, "/", nil, (*handler).dashboard},
 	{"dashboard", observing, http.MethodGet, "/dashboard/", nil, (*handler).dashboard},

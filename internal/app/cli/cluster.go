@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -105,16 +106,17 @@ func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Stat
 	if err != nil {
 		return nil, err
 	}
-	f.add("cluster", "%s, as %s sees it; %s leads repair", s.Cluster, s.Node, s.Leader)
-	if s.Error != "" {
-		f.add("error", "%s", s.Error)
-	}
+	f.add("cluster", "%s, as %s sees it; %s leads", s.Cluster, s.Node, cmp.Or(s.Leader, "nobody"))
+	describeEtcd(s, f)
 	if h := s.Health; !h.Checked.IsZero() {
-		f.add("health", "%s at %s: %d short of replicas, %d unreachable",
+		f.add("health", "%s at %s; %d short of replicas, %d unreachable",
 			english.Plural(int(h.Blocks), "block", ""), h.Checked.Local().Format(time.TimeOnly), h.Short, h.Unreachable)
 	}
 	for _, m := range s.Nodes {
 		state := "down"
+		if m.Away {
+			state = "away, and expected back"
+		}
 		if m.Live {
 			state = fmt.Sprintf("%s, %s, memory %s of %s, disk %s and %s free", m.URL,
 				english.Plural(int(m.Replicas), "replica", ""), size(m.MemoryUsed), size(m.MemoryLimit), size(m.DiskUsed), size(m.DiskFree))
@@ -131,4 +133,21 @@ func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Stat
 		f.add("kept", "%s in this node's store, outside the cluster", english.Plural(int(s.Unadopted), "block", ""))
 	}
 	return &s, nil
+}
+
+func describeEtcd(s cluster.Status, f *fields) {
+	switch e := s.Etcd; {
+	case e.Problem != "":
+		f.add("etcd", "%s: %s", e.State, e.Problem)
+	case s.Error != "":
+		f.add("error", "%s", s.Error)
+	case e.Quota > 0:
+		f.add("etcd", "%s, %s of %s used", e.State, size(e.Used), size(e.Quota))
+	case e.State != "": // the first release does not say
+		f.add("etcd", "%s, %s used", e.State, size(e.Used))
+	}
+	if r := s.Recovery; !r.Finished.IsZero() {
+		f.add("recovered", "%s at %s; %d missing, %d ambiguous",
+			english.Plural(int(r.Blocks), "block", ""), r.Finished.Local().Format(time.DateTime), r.Missing, r.Ambiguous)
+	}
 }

@@ -69,14 +69,15 @@ func (t Target) open(ctx context.Context, log *slog.Logger) (Store, error) {
 		return nil, err
 	}
 	backend.Of(store).Heap.Disable() // a command keeps no Go values
+	opened := Store(localStore{store})
 	name, node, err := cluster.NameOf(ctx, store)
 	if name != "" {
-		err = fmt.Errorf("%s holds replicas as the node %q of the cluster %q: use --server with any of its nodes", t.Dirs[0], node, name)
+		opened, err = openReplicas(ctx, store, t.Dirs[0], name, node)
 	}
 	if err != nil {
 		return nil, errors.Join(err, store.Close())
 	}
-	return localStore{store}, nil
+	return opened, nil
 }
 
 // RequireStore fails unless one of the directories has a store's files, so that a command

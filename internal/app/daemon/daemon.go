@@ -131,6 +131,10 @@ func (c *Config) serveAsNode(ctx context.Context, l net.Listener, store *blockd.
 	case <-ctx.Done():
 		return nil
 	case <-node.Done():
+		if errors.Is(node.Err(), cluster.ErrRemoved) { // no failure, or its supervisor would start it again
+			o.Logger.Info("stopping, as this node was removed from the cluster")
+			return nil
+		}
 		return node.Err()
 	}
 }
