@@ -105,6 +105,9 @@ var (
 // Two servers that differ only in their way must say the same to any stream of bytes, and
 // be left with the same blocks. If piece is not 0, the bytes come by TLS in records of that
 // size, each of which makes one read.
+//
+// Fuzz it with -fuzzminimizetime 0. What a server covers differs from run to run, so the
+// fuzzer would otherwise spend its time on shrinking its first finds.
 func FuzzBothWaysSayTheSame(f *testing.F) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for i := range 5 * len(lastWords) {
