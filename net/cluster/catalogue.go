@@ -111,10 +111,14 @@ func (n *Node) sendChanges(batch []*change) error {
 		}
 		return c.err != nil
 	})
-	reply, err := n.guarded(n.life, n.operations(deletes)...)
-	if err == nil {
-		n.answer(deletes, reply)
+	if err := n.mayAskEtcd(n.life); err != nil {
+		return err
 	}
+	reply, err := n.transact(deletes, n.remembered(), nil)
+	if err == nil && !reply.Succeeded {
+		return errForgetful
+	}
+	n.announce(deletes)
 	return err
 }
 
@@ -138,12 +142,12 @@ func (n *Node) sendFenced(batch []*change) error {
 		}
 		return c.err != nil
 	})
-	ops, writes := append(n.operations(batch), lost.ops(n.etcd)...), slices.ContainsFunc(batch, (*change).writes)
+	extra, writes := lost.ops(n.etcd), slices.ContainsFunc(batch, (*change).writes)
 	if writes {
-		ops = append(ops, n.etcd.put(changesKey, nil))
+		extra = append(extra, n.etcd.put(changesKey, nil))
 	}
-	era, fenceHolds := n.journal.Seen().Era(), n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())
-	reply, err := n.etcd.txn(n.life, append(n.remembered(), fenceHolds), ops...)
+	era := n.journal.Seen().Era()
+	reply, err := n.transact(batch, append(n.remembered(), n.etcd.at(fenceKeys+n.identity.Name, s.fence.Load())), extra)
 	// A refusal is a doubt too: an earlier move of the fence may have landed late.
 	n.doubt.Store(err != nil && !errors.Is(err, rpctypes.ErrNoSpace) || err == nil && !reply.Succeeded)
 	if err != nil {
@@ -156,38 +160,15 @@ func (n *Node) sendFenced(batch []*change) error {
 	if writes {
 		n.journal.Witness(journal.At(era, reply.Header.Revision))
 	}
-	n.answer(batch, reply)
+	n.announce(batch)
 	return nil
 }
 
-// operations returns each change's part of the transaction, which first reads the entry.
-func (n *Node) operations(batch []*change) []clientv3.Op {
-	e, ops := n.etcd, make([]clientv3.Op, len(batch))
-	for i, c := range batch {
-		var conditions []clientv3.Cmp
-		if !c.blind && c.writes() {
-			conditions = append(conditions, e.at(blockKeys+c.id, c.revision))
-		}
-		read := []clientv3.Op{e.get(blockKeys + c.id)}
-		if c.writes() {
-			ops[i] = clientv3.OpTxn(conditions, append(read, e.writes(c.id, c.to)...), read)
-		} else {
-			ops[i] = clientv3.OpTxn(nil, read, nil)
-		}
-	}
-	return ops
-}
-
-// answer gives changes their outcomes, and has the holders told of those that were made.
-func (n *Node) answer(batch []*change, reply *clientv3.TxnResponse) {
+// announce has the holders told of the changes that were made.
+func (n *Node) announce(batch []*change) {
 	notices := make([]notice, 0, len(batch))
-	for i, c := range batch {
-		nested := (*clientv3.TxnResponse)(reply.Responses[i].GetResponseTxn())
-		var err error
-		if c.entry, err = n.entryOf(found(nested, 0)); !c.blind { // a blind change can replace what cannot be read
-			c.err = err
-		}
-		if c.made, c.answeredAt = len(nested.Responses) > 1, reply.Header.Revision; c.made {
+	for _, c := range batch {
+		if c.made {
 			n.recent.note(c.id, c.to)
 			notices = append(notices, n.noticeOf(c))
 		}

@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"strings"
+
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
@@ -28,7 +30,8 @@ func (r *recent) note(id string, e entry) {
 			r.newer, r.older, r.bytes = map[string]entry{}, r.newer, 0
 		}
 	}
-	r.newer[id] = e
+	e.id = strings.Clone(id) // which may be a part of a whole request
+	r.newer[e.id] = e
 }
 
 func (r *recent) find(id string) entry {

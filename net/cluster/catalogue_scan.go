@@ -19,16 +19,17 @@ const landmarkEvery = 512
 func isLandmark(id string) bool { return xxh3.HashString(id)%landmarkEvery == 0 }
 
 // writes returns the operations that set an id's entry, or delete it if there is none.
-func (e *etcd) writes(id string, to entry) []clientv3.Op {
+// The options are for the first, which is the entry's.
+func (e *etcd) writes(id string, to entry, options ...clientv3.OpOption) []clientv3.Op {
 	switch {
 	case to.exists() && isLandmark(id):
-		return []clientv3.Op{e.put(blockKeys+id, to.encode()), e.put(landmarkKeys+id, nil)}
+		return []clientv3.Op{e.put(blockKeys+id, to.encode(), options...), e.put(landmarkKeys+id, nil)}
 	case to.exists():
-		return []clientv3.Op{e.put(blockKeys+id, to.encode())}
+		return []clientv3.Op{e.put(blockKeys+id, to.encode(), options...)}
 	case isLandmark(id):
-		return []clientv3.Op{e.delete(blockKeys + id), e.delete(landmarkKeys + id)}
+		return []clientv3.Op{e.delete(blockKeys+id, options...), e.delete(landmarkKeys + id)}
 	}
-	return []clientv3.Op{e.delete(blockKeys + id)}
+	return []clientv3.Op{e.delete(blockKeys+id, options...)}
 }
 
 // entries yields the entries whose ids have a prefix and are not below from.

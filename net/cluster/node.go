@@ -56,11 +56,12 @@ type Node struct {
 	peers       peers
 	buffered    atomic.Int64 // bytes that transfers hold
 
-	lookups batcher[*lookup]
-	changes batcher[*change]
-	doubt   atomic.Bool // a commit has gone unanswered, and the fence has yet to move
-	recent  recent
-	courier courier
+	lookups   batcher[*lookup]
+	changes   batcher[*change]
+	doubt     atomic.Bool // a commit has gone unanswered, and the fence has yet to move
+	contended bool        // a change of the last batch was not made
+	recent    recent
+	courier   courier
 
 	writes    unsynced.Writes // those of the program that the node is a part of
 	inspected atomic.Uint64   // the store's latest version at the last settle

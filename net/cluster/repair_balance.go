@@ -43,9 +43,10 @@ func (r *roster) surplus(m *Member) (bytes float64, tooFar bool) {
 	return bytes, math.Abs(bytes) > max(tolerance*share, trifle)
 }
 
+// overloaded reports that a node is halfway to having to give blocks away.
 func (r *roster) overloaded(m *Member) bool {
-	bytes, tooFar := r.surplus(m)
-	return tooFar && bytes > 0
+	bytes, _ := r.surplus(m)
+	return bytes > max(tolerance*(float64(m.DiskUsed)-bytes), trifle)/2
 }
 
 // A gift is the bytes that one node still has to give to another.
@@ -82,7 +83,13 @@ func (r *roster) giftsOf(giver *Member) (gifts []gift) {
 // keepBalancing gives replicas away while this node has more than its share. Between two
 // rounds, every node has published what it now has.
 func (n *Node) keepBalancing() {
+	var used int64
 	for rest := n.options.Lease / 2; n.pause(rest, nil); {
+		before := used
+		if used = n.usage().DiskUsed; float64(used) > (1+tolerance)*float64(before) {
+			rest = n.options.Lease / 2
+			continue // at this rate the puts even out the load by themselves
+		}
 		start, moved := time.Now(), n.moved.Load()
 		err := n.rebalance(backend.Inside(n.life))
 		if err != nil && n.life.Err() == nil {
