@@ -4,6 +4,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"time"
 
 	"github.com/zeebo/xxh3"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -40,9 +41,7 @@ func (n *Node) entries(ctx context.Context, prefix, from string) iter.Seq2[entry
 func (n *Node) entriesThrough(ctx context.Context, through transactor, prefix, from string) iter.Seq2[entry, error] {
 	return func(yield func(entry, error) bool) {
 		s := n.etcd.scan(through, blockKeys+prefix, blockKeys+from)
-		var stop func()
-		s.bound, stop = n.etcd.landmarks(ctx, through, prefix, from)
-		defer stop()
+		s.bound = func(from string, keys int64) (string, error) { return s.landmarkAfter(ctx, prefix, from, keys) }
 		for kv, err := range s.keys(ctx) {
 			var e entry
 			if err == nil {
@@ -55,23 +54,45 @@ func (n *Node) entriesThrough(ctx context.Context, through transactor, prefix, f
 	}
 }
 
-// landmarks returns the bound for a scan of the catalogue.
-func (e *etcd) landmarks(ctx context.Context, through transactor, prefix, from string) (bound func(string, int64) (string, error), stop func()) {
-	next, stop := iter.Pull2(e.scan(through, landmarkKeys+prefix, landmarkKeys+from).keys(ctx))
-	var ahead []string // as keys of the catalogue
-	return func(from string, keys int64) (string, error) {
-		ahead = slices.DeleteFunc(ahead, func(key string) bool { return key <= from })
-		for want := 1 + 2*keys/landmarkEvery; int64(len(ahead)) < want; {
-			kv, err, more := next()
-			if err != nil || !more {
-				return "", err
-			}
-			if key := e.prefix + blockKeys + e.keyOf(kv)[len(landmarkKeys):]; key > from {
-				ahead = append(ahead, key)
-			}
+// A stretch is the landmarks that follow a key. All are given as keys of the catalogue.
+type stretch struct {
+	from  string
+	marks []string
+	read  time.Time
+}
+
+// landmarkAfter returns a key that lies about so many entries past another, or "" if the ids
+// with a prefix end before that. Reading landmarks costs the count of all later ones, and a
+// client's listing is many short scans. So the last that were read serve the next scan too.
+func (s *scan) landmarkAfter(ctx context.Context, prefix, from string, entries int64) (string, error) {
+	const atOnce, goodFor = 128, 10 * time.Second
+	e, ahead := s.etcd, int(2*entries/landmarkEvery)
+	pick := func(st *stretch) (string, bool) {
+		i, _ := slices.BinarySearch(st.marks, from+"\x00")
+		if i+ahead >= len(st.marks) {
+			return "", false
 		}
-		return ahead[len(ahead)-1], nil
-	}, stop
+		return min(st.marks[i+ahead], s.end), true
+	}
+	if last := e.landmarks.Load(); last != nil && last.from <= from && time.Since(last.read) < goodFor {
+		if key, ok := pick(last); ok {
+			return key, nil
+		}
+	}
+	marks := e.scan(s.through, landmarkKeys+prefix, landmarkKeys+from[len(e.prefix+blockKeys):])
+	page, err := marks.page(ctx, marks.end, atOnce)
+	if err != nil {
+		return "", err
+	}
+	st := &stretch{from: from, read: time.Now()}
+	for _, kv := range page.Kvs {
+		st.marks = append(st.marks, e.prefix+blockKeys+e.keyOf(kv)[len(landmarkKeys):])
+	}
+	key, ok := pick(st)
+	if ok {
+		e.landmarks.Store(st)
+	}
+	return key, nil
 }
 
 // plantLandmarks sets those that the first release would have left out, for this node's replicas.

@@ -48,6 +48,7 @@ type etcd struct {
 
 	room        atomic.Pointer[room]
 	scans       atomic.Int64 // in progress
+	landmarks   atomic.Pointer[stretch]
 	pageTurns   *semaphore.Weighted
 	pageFailure atomic.Pointer[error] // the latest
 
