@@ -57,11 +57,11 @@ func TestRealSparkPluginRidesOutTheLossOfExecutorsAndANode(t *testing.T) {
 
 // A securedCluster has users, TLS and both secrets.
 type securedCluster struct {
-	t                    *testing.T
-	nodes                []*pluginDaemon
-	token, authorityFile string
-	trusted              *tls.Config
-	settings             []string
+	t        *testing.T
+	nodes    []*pluginDaemon
+	token    string
+	trusted  *tls.Config
+	settings []string
 }
 
 func startSecuredCluster(t *testing.T) *securedCluster {
@@ -70,10 +70,14 @@ func startSecuredCluster(t *testing.T) *securedCluster {
 	certificate, key := pemFiles(t, dir, authority, "node")
 	secret := writeFile(t, dir+"/secret", "\ufeff"+jobSecret+"\r\n")
 	c := &securedCluster{t: t, token: addUser(t, dir+"/users", "spark", "--modify", "spark/")}
-	c.trusted, c.authorityFile = authority.Config(""), writeFile(t, dir+"/authority", string(authority.Cert))
-	c.settings = []string{"spark.blockd.token=" + c.token, "spark.blockd.secret.file=" + secret, "spark.blockd.tls.ca=" + c.authorityFile}
+	c.trusted = authority.Config("")
+	ca := writeFile(t, dir+"/authority", string(authority.Cert))
+	c.settings = []string{"spark.blockd.token=" + c.token, "spark.blockd.secret.file=" + secret, "spark.blockd.tls.ca=" + ca}
 	c.nodes = startNodesForPlugin(t, etcdtest.Start(t), "--users", dir+"/users", "--tls-cert", certificate, "--tls-key", key,
-		"--tls-ca", c.authorityFile, "--spark-secret-file", secret, "--cluster-secret-file", writeFile(t, dir+"/nodes", "theirs"))
+		"--tls-ca", ca, "--spark-secret-file", secret, "--cluster-secret-file", writeFile(t, dir+"/nodes", "theirs"))
+	for _, d := range c.nodes {
+		d.token = c.token
+	}
 	return c
 }
 
@@ -110,16 +114,12 @@ func (c *securedCluster) hide(output blockd.Info) (bringBack func()) {
 	must(t, errors.Join(err, block.Close(), via.Put(t.Context(), output.ID, content, blockd.WithReplicas(1), blockd.Durable())))
 	away.Stop()
 
-	dropped := func() int64 { return c.stats(others[0]).Dropped + c.stats(others[1]).Dropped }
+	dropped := func() int64 { return others[0].stats().Dropped + others[1].stats().Dropped }
 	before := dropped()
 	return func() {
 		blocktest.Eventually(t, "requests have been broken off", func() bool { return dropped() >= before+3 })
 		away.start()
 	}
-}
-
-func (c *securedCluster) stats(d *pluginDaemon) spark.Stats {
-	return decode[struct{ Spark spark.Stats }](c.t, as(c.t, "--server", d.URL, "--token", c.token, "--tls-ca", c.authorityFile).ok("", "status", "--json")).Spark
 }
 
 func TestRealSparkPluginWithFaultsOfASecuredCluster(t *testing.T) {
@@ -131,7 +131,7 @@ func TestRealSparkPluginWithFaultsOfASecuredCluster(t *testing.T) {
 		"freeze a node": func() { c.nodes[0].Signal(syscall.SIGSTOP) },
 		"thaw it, and restart another": func() {
 			c.nodes[0].Signal(syscall.SIGCONT)
-			blocktest.Eventually(t, "it is back", func() bool { return len(c.nodes[1].guide(c.token).Nodes) == 3 })
+			blocktest.Eventually(t, "it is back", func() bool { return len(c.nodes[1].guide().Nodes) == 3 })
 			c.nodes[2].Kill()
 			c.nodes[2].start()
 		},
@@ -225,7 +225,7 @@ func TestRealSparkPluginWithAnOutputBeyondTwoGiB(t *testing.T) {
 	d := startForPlugin(t)
 	d.LimitMemory(64<<20 + 64<<20)
 	pluginJob(t, "large", []*pluginDaemon{d}, "spark.shuffle.compress=false", "spark.sql.adaptive.enabled=false").run(t, t.TempDir())
-	if s := d.stats(); s.BlocksSent != 2 || s.SendfileBytes < 2<<30+10<<20 {
+	if s := d.stats(); s.BlocksStreamed != 1 || s.SendfileBytes < 2<<30+10<<20 {
 		t.Errorf("%+v", s)
 	}
 	d.Stop()

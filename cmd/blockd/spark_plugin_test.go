@@ -1,11 +1,9 @@
 package main
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
-	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -57,23 +55,16 @@ type pluginGuide struct {
 	Nodes         []struct{ Name, URL string }
 }
 
-func (d *pluginDaemon) guide(token string) (g pluginGuide) {
-	request, _ := http.NewRequest(http.MethodGet, d.URL+"/v1/spark/plugin", nil)
-	if token != "" {
-		request.SetBasicAuth("", token)
-	}
-	reply, err := d.HTTP().Do(request)
-	must(d.t, err)
-	defer reply.Body.Close()
-	must(d.t, json.NewDecoder(reply.Body).Decode(&g))
-	return g
+func (d *pluginDaemon) guide() pluginGuide {
+	return getJSON[pluginGuide](&d.sparkDaemon, "/v1/spark/plugin")
 }
 
 func TestSparkPluginOutputsOutliveAKilledDaemon(t *testing.T) {
 	dir := t.TempDir()
 	admin, user := addUser(t, dir+"/users", "root", "--admin"), addUser(t, dir+"/users", "spark", "--modify", "spark/")
 	d, r := startForPlugin(t, "--sync-every", "0", "--users", dir+"/users"), sparktest.NewRun()
-	if g := d.guide(user); g.Version != 1 || net.JoinHostPort(g.Host, fmt.Sprint(g.Port)) != d.addr || g.Secret || g.TLS || len(g.Nodes) > 0 {
+	d.token = user
+	if g := d.guide(); g.Version != 1 || net.JoinHostPort(g.Host, fmt.Sprint(g.Port)) != d.addr || g.Secret || g.TLS || len(g.Nodes) > 0 {
 		t.Errorf("%+v", g)
 	}
 	plugin, operator := as(t, "--server", d.URL, "--token", user), as(t, "--server", d.URL, "--token", admin)
@@ -99,7 +90,7 @@ func TestSparkPluginOutputsOutliveAKilledDaemon(t *testing.T) {
 func TestSparkPluginOutputsAreServedByAnyNode(t *testing.T) {
 	etcd, ctx := etcdtest.Start(t), t.Context()
 	nodes, r := startNodesForPlugin(t, etcd, "--lease", "2s"), sparktest.NewRun()
-	blocktest.Eventually(t, "all nodes are named", func() bool { return len(nodes[0].guide("").Nodes) == 3 })
+	blocktest.Eventually(t, "all nodes are named", func() bool { return len(nodes[0].guide().Nodes) == 3 })
 	put := func(via int, id string, content []byte, replicas int) {
 		must(t, nodes[via].Client().Put(ctx, id, content, blockd.WithLevel(blockd.DiskOnly), blockd.WithReplicas(replicas)))
 	}
@@ -130,7 +121,7 @@ func TestSparkPluginOutputsAreServedByAnyNode(t *testing.T) {
 	nodes[1].Kill()
 	wantAll(nodes[0])
 	wantAll(nodes[2])
-	blocktest.Eventually(t, "the node has left", func() bool { return len(nodes[0].guide("").Nodes) == 2 })
+	blocktest.Eventually(t, "the node has left", func() bool { return len(nodes[0].guide().Nodes) == 2 })
 	single := r.FetchReducer(1, 0, 1, 0)
 	_, away := nodes[0].fetch(single)
 	_, lost := nodes[0].fetch(r.FetchReducer(1, 1, 1, 0))

@@ -5,6 +5,7 @@ import (
 	"crypto/x509"
 	"encoding/json"
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -23,7 +24,7 @@ type sparkDaemon struct {
 	t           *testing.T
 	store, root string
 	flags       []string
-	addr        string
+	addr, token string
 }
 
 func startSpark(t *testing.T, flags ...string) *sparkDaemon {
@@ -56,13 +57,20 @@ func (d *sparkDaemon) register(app, id string) sparktest.Executor {
 	return e
 }
 
-func (d *sparkDaemon) stats() spark.Stats {
-	reply, err := d.HTTP().Get(d.URL + "/v1/status")
+func getJSON[T any](d *sparkDaemon, path string) (value T) {
+	request, _ := http.NewRequest(http.MethodGet, d.URL+path, nil)
+	if d.token != "" {
+		request.SetBasicAuth("", d.token)
+	}
+	reply, err := d.HTTP().Do(request)
 	must(d.t, err)
 	defer reply.Body.Close()
-	var status struct{ Spark spark.Stats }
-	must(d.t, json.NewDecoder(reply.Body).Decode(&status))
-	return status.Spark
+	must(d.t, json.NewDecoder(reply.Body).Decode(&value))
+	return value
+}
+
+func (d *sparkDaemon) stats() spark.Stats {
+	return getJSON[struct{ Spark spark.Stats }](d, "/v1/status").Spark
 }
 
 // tlsFiles returns the paths of a new certificate and its key, and a pool that trusts it.

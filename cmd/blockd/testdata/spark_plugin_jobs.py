@@ -83,7 +83,26 @@ def losses(conf):
 def faults(conf):
     """What can happen to nodes and to outputs."""
     sc = SparkContext(conf=conf)
-    first = Shuffle(sc)
+    holed = Shuffle(sc).write()
+    ask("delete an output", holed.id)
+    holed.check(MAPS + 1, MAPS + MAPS // 2)  # one node's share
+
+    emptied = Shuffle(sc).write()
+    ask("delete all outputs", emptied.id)
+    emptied.check(2 * MAPS, 3 * MAPS)  # what a node took anew goes too, when its old outputs are missed
+    assert sc._jsc.sc().dagScheduler().maxConsecutiveStageAttempts() == 4 + 3
+    emptied.rdd.cleanShuffleDependencies(blocking=True)
+    ask("see no outputs", emptied.id)
+
+    first = Shuffle(sc).write()
+    interrupted = Shuffle(sc).write()
+    ask("hide an output", interrupted.id)
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        reading = threads.submit(interrupted.check)
+        ask("bring it back")
+        reading.result()
+
+    time.sleep(17)  # until the plugin trusts all nodes again
     first.check()
     ask("freeze a node")
     first.check()
@@ -92,23 +111,6 @@ def faults(conf):
     ask("thaw it, and restart another")
     first.check()
     second.check()
-
-    interrupted = Shuffle(sc).write()
-    ask("hide an output", interrupted.id)
-    with concurrent.futures.ThreadPoolExecutor() as threads:
-        reading = threads.submit(interrupted.check)
-        ask("bring it back")
-        reading.result()
-
-    holed = Shuffle(sc).write()
-    ask("delete an output", holed.id)
-    holed.check(MAPS + 1, 2 * MAPS - 1)
-
-    emptied = Shuffle(sc).write()
-    ask("delete all outputs", emptied.id)
-    emptied.check(2 * MAPS, 2 * MAPS)
-    emptied.rdd.cleanShuffleDependencies(blocking=True)
-    ask("see no outputs", emptied.id)
 
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for page in "/environment/", f"/api/v1/applications/{sc.applicationId}/environment":

@@ -68,7 +68,22 @@ final class Connections implements AutoCloseable {
     return values;
   }
 
-  TransportClient to(Node node) throws IOException, InterruptedException {
+  record Link(Node node, TransportClient client) {}
+
+  /** Fails as the last of the nodes did, if none can be reached. */
+  Link toFirstOf(List<Node> nodes) throws IOException, InterruptedException {
+    IOException failure = new IOException("there is no node");
+    for (Node node : nodes) {
+      try {
+        return new Link(node, to(node));
+      } catch (IOException e) {
+        failure = e;
+      }
+    }
+    throw failure;
+  }
+
+  private TransportClient to(Node node) throws IOException, InterruptedException {
     Slot slot = slots.computeIfAbsent(node.name, name -> new Slot());
     boolean wasSuspect = node.suspect;
     synchronized (slot) {

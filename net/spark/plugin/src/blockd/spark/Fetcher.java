@@ -2,7 +2,6 @@ package blockd.spark;
 
 import java.io.IOException;
 import org.apache.spark.network.buffer.ManagedBuffer;
-import org.apache.spark.network.client.TransportClient;
 import org.apache.spark.network.shuffle.BlockFetchingListener;
 import org.apache.spark.network.shuffle.BlockStoreClient;
 import org.apache.spark.network.shuffle.BlockTransferListener;
@@ -55,29 +54,14 @@ final class Fetcher extends BlockStoreClient {
         throw new IllegalStateException("no node of blockd has sent the blocks in " + settings.patience.toSeconds()
             + " s, and the nodes' logs may say why. The last try ended with " + failure);
       }
-      try {
-        start(blockIds, listener);
+      Connections.Link link;
+      try { // nothing has been asked of a node that cannot be reached, so the next is safe to try at once
+        link = connections.toFirstOf(nodes.beginningWith(execId));
       } catch (IOException e) {
         failure = e;
         throw e;
       }
-    }
-
-    /** Nothing has been asked of a node that cannot be reached, so the next is safe to try at once. */
-    private void start(String[] blockIds, BlockTransferListener listener) throws IOException, InterruptedException {
-      IOException unreachable = null;
-      for (Node node : nodes.beginningWith(execId)) {
-        TransportClient client;
-        try {
-          client = connections.to(node);
-        } catch (IOException e) {
-          unreachable = e;
-          continue;
-        }
-        new OneForOneBlockFetcher(client, run.name(), execId, blockIds, watching(node, listener), connections.conf, files).start();
-        return;
-      }
-      throw unreachable;
+      new OneForOneBlockFetcher(link.client(), run.name(), execId, blockIds, watching(link.node(), listener), connections.conf, files).start();
     }
 
     private BlockFetchingListener watching(Node node, BlockTransferListener transferor) {
@@ -85,6 +69,7 @@ final class Fetcher extends BlockStoreClient {
       return new BlockFetchingListener() {
         @Override
         public void onBlockFetchSuccess(String blockId, ManagedBuffer data) {
+          patience.renew();
           listener.onBlockFetchSuccess(blockId, data);
         }
 

@@ -13,8 +13,9 @@ final class Node {
 
   final String name;
   final URI url;
-  /** It has failed us, and has not answered since. */
+  /** It has failed us, and has not been cleared since. */
   volatile boolean suspect;
+  private volatile long failedAt;
   volatile boolean draining;
   /** Null until the daemon has been asked, and again after a failure: it may come back changed. */
   private volatile Port port;
@@ -38,8 +39,17 @@ final class Node {
   }
 
   void fail() {
+    failedAt = System.nanoTime();
     suspect = true;
     port = null;
+  }
+
+  /** Clears a suspect that answers. It first sits out a timeout, since one whose disk hangs answers too. */
+  void recheck(Settings settings) throws IOException {
+    if (suspect && System.nanoTime() - failedAt >= settings.timeout.toNanos()) {
+      learn(describe(settings, url));
+      suspect = false;
+    }
   }
 
   Port port(Settings settings) throws IOException {
@@ -47,13 +57,11 @@ final class Node {
     return known != null ? known : learn(describe(settings, url));
   }
 
-  /** Takes in the daemon's description of itself. */
-  Port learn(JsonNode description) {
+  private Port learn(JsonNode description) {
     String host = description.path("host").asText();
     Port told = new Port(host.isEmpty() ? url.getHost() : host, description.path("port").asInt(),
         description.path("secret").asBoolean(), description.path("tls").asBoolean());
     port = told;
-    suspect = false;
     return told;
   }
 

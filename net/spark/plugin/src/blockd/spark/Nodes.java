@@ -117,7 +117,7 @@ final class Nodes implements AutoCloseable {
   }
 
   /** Asks the nodes that are known, and then the servers of the settings, until one names the nodes. */
-  void refresh() throws IOException {
+  private void refresh() throws IOException {
     List<Node> known = new ArrayList<>(live);
     Collections.shuffle(known);
     Set<URI> urls = new LinkedHashSet<>();
@@ -170,9 +170,7 @@ final class Nodes implements AutoCloseable {
   private void askSuspects() {
     for (Node node : live) {
       try {
-        if (node.suspect) {
-          node.learn(Node.describe(settings, node.url));
-        }
+        node.recheck(settings);
       } catch (IOException | RuntimeException e) {
         LOG.debug("{} is still away", node.url, e);
       }

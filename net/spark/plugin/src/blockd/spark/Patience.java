@@ -19,4 +19,9 @@ final class Patience {
     }
     return now - firstFailure >= limit.toNanos();
   }
+
+  /** Is called when the call has made progress. */
+  synchronized void renew() {
+    firstFailure = null;
+  }
 }

@@ -24,20 +24,23 @@ public final class ShuffleManager extends SortShuffleManager {
   private record Session(Run run, Nodes nodes, Fetcher fetcher, RemoteBlockManager blocks) {}
 
   /** Fails if the plugin does not fit this Spark or its settings. */
-  public ShuffleManager(SparkConf conf) {
+  public ShuffleManager(SparkConf conf, boolean isDriver) {
     super(conf);
     Fit.check(conf);
     settings = new Settings(conf);
+    if (isDriver) {
+      Fit.checkDriver(conf);
+      Startup.prepare(settings);
+    }
   }
 
-  /** The first task opens it: only then are the run's name and the block manager known. */
+  /** The first task opens it: only then is there a block manager. */
   private synchronized Session session() {
     if (session == null) {
-      SparkEnv env = SparkEnv.get();
-      Run run = Run.of(env.conf());
+      Run run = Run.of(settings.conf);
       Nodes nodes = new Nodes(settings);
       Fetcher fetcher = new Fetcher(settings, run, nodes);
-      session = new Session(run, nodes, fetcher, RemoteBlockManager.of(env.blockManager(), fetcher));
+      session = new Session(run, nodes, fetcher, RemoteBlockManager.of(SparkEnv.get().blockManager(), fetcher));
     }
     return session;
   }
