@@ -21,7 +21,7 @@ func (s *Store) LimitPrefetch(bytes int64) { s.reader.maxPrefetch = bytes }
 
 // QuotaReserved returns what puts hold of all quotas.
 func (s *Store) QuotaReserved() (bytes int64) {
-	for _, q := range s.table.quotas {
+	for _, q := range s.table.quotas.all() {
 		q.mu.Lock()
 		bytes += q.reserved
 		q.mu.Unlock()
@@ -30,4 +30,4 @@ func (s *Store) QuotaReserved() (bytes int64) {
 }
 
 // SweptEntries returns how many the first quota has spared in its present lap.
-func (s *Store) SweptEntries() int { return s.table.quotas[0].sweep.passed }
+func (s *Store) SweptEntries() int { return s.table.quotas.all()[0].sweep.passed }

@@ -68,6 +68,9 @@ const KeySize = mmapdisk.KeySize
 // maxMemory is far above any machine's, and keeps sums from overflowing.
 const maxMemory = 1 << 46
 
+// Validate returns the error, if any, that [Open] would give for these options whatever the directory.
+func (o Options) Validate() error { return o.check(".") }
+
 func (o *Options) check(dir string) error {
 	var problem string
 	switch _, known := codecs[o.Compression]; {

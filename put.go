@@ -102,7 +102,7 @@ func (p *put) check(ctx context.Context) error {
 
 // checkSize holds users' blocks to Options.MaxBlockSize, and to their quotas.
 func (p *put) checkSize(size int64) error {
-	if limit := p.store.options.MaxBlockSize; limit > 0 && size > limit && backend.IsData(p.id) {
+	if limit := p.store.maxBlockSize.Load(); limit > 0 && size > limit && backend.IsData(p.id) {
 		return fmt.Errorf("%w: the block has %d bytes or more, and this store takes none above %d", ErrDiskFull, size, limit)
 	}
 	return p.checkQuota(size)
@@ -140,9 +140,14 @@ const maxRoomTries = 4
 // hold more of it than they will need, keep the versions that they replace, and
 // cannot be evicted from disk; so writing them may help. If those writes fail, the
 // spiller logs it and the next Sync meets it again.
-func (s *Store) withDiskRoom(ctx context.Context, try func() error) error {
+func (s *Store) withDiskRoom(ctx context.Context, try func() error) (err error) {
+	defer func() {
+		if errors.Is(err, ErrDiskFull) {
+			s.refused.Add(1)
+		}
+	}()
 	unsaved := &s.memory.unsaved.bytes
-	if s.options.EvictWhenFull && s.options.Disk > 0 && unsaved.Load() > s.options.Disk/16 {
+	if limit := s.disk.Limit(); s.options.EvictWhenFull && limit > 0 && unsaved.Load() > limit/16 {
 		_ = s.spiller.saveAll(ctx)
 	}
 	for tries := 1; ; tries++ {
@@ -282,11 +287,7 @@ func (p *put) publish(ctx context.Context, l lock) (old, e entry, err error) {
 	if p.mem != nil && p.mem.unsaved() {
 		p.space = mmapdisk.Space{} // The resident has it now.
 	}
-	if exists {
-		p.share.settle(0, e.Size-old.Size)
-	} else {
-		p.share.settle(1, e.Size)
-	}
+	p.countInQuota(l, old)
 
 	s.heap.Published(p.id, p.options.Value, e.Version)
 	if !backend.IsKept(p.id) {
@@ -309,7 +310,7 @@ func (p *put) disown(version uint64, covered bool) {
 }
 
 func (p *put) newEntry() entry {
-	e := entry{Version: p.store.table.newVersion(), Size: p.size, Flags: p.options.Level}
+	e := entry{Version: p.store.table.newVersion(), Size: p.size, Flags: p.options.Level}.countedIf(p.share.quota != nil)
 	if p.options.HasTTL {
 		e.Expiry = time.Now().Add(p.options.TTL).Add(time.Millisecond - 1).UnixMilli()
 	}

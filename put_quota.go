@@ -5,13 +5,15 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/blockd/blockd/internal/backend"
 )
 
 // findQuota puts the block under its id's quota, if there is one.
 func (p *put) findQuota() {
 	q := p.store.table.quotas.of(p.id)
 	p.share.quota = q
-	if q != nil && q.TTL > 0 && !p.options.HasTTL {
+	if q != nil && q.TTL > 0 && !p.options.HasTTL && !backend.IsHidden(p.id) { // A replica expires by the catalogue.
 		p.options.HasTTL, p.options.TTL = true, q.TTL
 	}
 }
@@ -19,6 +21,7 @@ func (p *put) findQuota() {
 // checkQuota refuses a block that no eviction could make room for.
 func (p *put) checkQuota(size int64) error {
 	if q := p.share.quota; q != nil && size > q.Size {
+		q.refused.Add(1)
 		return fmt.Errorf("%w: the block has %d bytes or more, and the whole quota of %q is %d", ErrDiskFull, size, q.Prefix, q.Size)
 	}
 	return nil
@@ -99,4 +102,16 @@ func (p *put) lockWithinQuota(ctx context.Context) (lock, error) {
 			return lock{}, err
 		}
 	}
+}
+
+// countInQuota follows the block's publication in the place of old, under the id's lock.
+func (p *put) countInQuota(l lock, old entry) {
+	t := p.store.table
+	if t.quotas.of(p.id) == p.share.quota {
+		p.share.settle(entry{Size: p.size}.beyond(old))
+		return
+	}
+	e, _ := l.entry()
+	t.countAfresh(l, p.id, old, e) // The quotas have been set since the put began.
+	p.share.settle(0, 0)
 }

@@ -147,6 +147,7 @@ func (r *reader) miss(ctx context.Context, id string) error {
 	if !backend.IsKept(id) {
 		r.hits.mine().misses.Add(1)
 	}
+	r.table.noteMiss(id)
 	return r.gate.explainMiss()
 }
 

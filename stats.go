@@ -32,6 +32,10 @@ type Stats struct {
 	// for unsaved blocks. DiskLimit bounds it, unless that is zero.
 	DiskAllocated int64 `json:"disk_allocated"`
 	DiskLimit     int64 `json:"disk_limit"`
+	// DiskFree is about how much more the limit and the filesystems have room for.
+	DiskFree int64 `json:"disk_free"`
+	// EvictWhenFull is the option of that name.
+	EvictWhenFull bool `json:"evict_when_full"`
 	// DiskWritten counts every byte written to disk, by compaction too.
 	DiskWritten int64 `json:"disk_written"`
 	// Dirs has an entry for each of the store's directories.
@@ -46,6 +50,8 @@ type Stats struct {
 
 	Puts    int64 `json:"puts"`
 	Deletes int64 `json:"deletes"`
+	// Refused counts the puts that have found no room on disk. A quota counts its own.
+	Refused int64 `json:"refused"`
 	// Spills counts blocks that left memory for disk, and Reloads those that came back.
 	Spills  int64 `json:"spills"`
 	Reloads int64 `json:"reloads"`
@@ -67,12 +73,20 @@ type DirStats struct {
 	Error string `json:"error,omitempty"`
 }
 
-// QuotaStats say how full a [Quota] is.
+// QuotaStats say how full a [Quota] is, and how it serves.
 type QuotaStats struct {
 	Prefix string `json:"prefix"`
 	Size   int64  `json:"size"`
+	Evict  bool   `json:"evict"`
 	// Usage includes expired blocks until they are removed, which takes about a second.
 	Usage
+	// Hits and Misses count the reads of its ids.
+	Hits   int64 `json:"hits"`
+	Misses int64 `json:"misses"`
+	// Evicted counts its blocks that were dropped for room, its own or the store's.
+	Evicted int64 `json:"evicted"`
+	// Refused counts the puts for which it had no room.
+	Refused int64 `json:"refused"`
 }
 
 // BudgetStats describe a budget that cached data and tasks share.
@@ -116,10 +130,10 @@ func (s *Store) Stats() Stats {
 		Arena: budgetStats(m.account.Usage()), Heap: budgetStats(s.heap.Usage()),
 		IndexUsed: t.index.Footprint(), Cached: m.cached.Load(), Unsaved: m.unsaved.bytes.Load(),
 
-		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.options.Disk, DiskWritten: disk.Written,
-		Quotas: t.quotas.stats(),
+		DiskUsed: disk.Used, DiskAllocated: disk.Allocated, DiskLimit: s.disk.Limit(), DiskWritten: disk.Written,
+		DiskFree: disk.Free, EvictWhenFull: s.options.EvictWhenFull, Quotas: t.quotas.all().stats(),
 
-		Puts: t.puts.Load(), Deletes: t.usersDeletes.Load(),
+		Puts: t.puts.Load(), Deletes: t.usersDeletes.Load(), Refused: s.refused.Load(),
 		Spills: s.spiller.spills.Load(), Reloads: s.reader.reloads.Load(),
 		Evicted:     t.removals[evicted].Load() + s.heap.Lost(),
 		Expired:     t.removals[expired].Load(),

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd/internal/backend"
@@ -25,12 +26,14 @@ type handle = backend.Handle //nolint:unused // other packages reach it through 
 type Store struct {
 	handle //nolint:unused // see the type
 
-	options   Options
-	log       *slog.Logger
-	workers   sync.WaitGroup
-	resizing  wake.Turn
-	streaming allowance      // bytes of memory that open Writers hold
-	window    verdict.Window // the writes that Sync has yet to give a verdict on
+	options      Options // as they were at Open
+	maxBlockSize atomic.Int64
+	refused      atomic.Int64 // puts that have found the disk full
+	log          *slog.Logger
+	workers      sync.WaitGroup
+	resizing     wake.Turn
+	streaming    allowance      // bytes of memory that open Writers hold
+	window       verdict.Window // the writes that Sync has yet to give a verdict on
 
 	// Each part owns its state, and calls only those listed after it.
 	budgets   *taskBudgets
@@ -78,6 +81,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	}
 	options.setDefaults()
 	s := &Store{options: options, log: throttle.Deferred(options.Logger), resizing: wake.NewTurn(lockorder.Resize)}
+	s.maxBlockSize.Store(options.MaxBlockSize)
 	shared := backend.Of(s)
 
 	// The account calls upward, to a spiller that does not exist yet.
@@ -108,7 +112,7 @@ func newStore(dir string, options Options, env vfs.Env) (*Store, error) {
 	s.budgets = &taskBudgets{gate: s.gate, memory: s.memory, allocator: s.allocator, heap: s.heap}
 
 	shared.Heap, shared.Values, shared.Losses = s.heap, values{s}, &s.table.losses
-	shared.Pages = pages{s}
+	shared.Pages, shared.SendBackup, shared.QuotaTTL = pages{s}, s.sendBackup, s.table.quotas.ttlOf
 	shared.Flights.Closed, shared.Forgotten, shared.Memory = s.gate.ctx.Done(), s.reader.reporter(), s.reader.borrow
 	return s, nil
 }
@@ -123,7 +127,8 @@ func (s *Store) catchUp() error {
 	if _, err := s.table.removeExpired(s.gate.ctx); err != nil {
 		return err
 	}
-	for _, q := range s.table.quotas {
+	s.table.loadQuotaHeat()
+	for _, q := range s.table.quotas.all() {
 		if !q.Evict {
 			continue
 		}
@@ -159,6 +164,7 @@ func (s *Store) Close() error {
 	inspectErr := s.inspect(ctx, writes)
 	unsavedAgain := s.table.unsavedAgain.Load()
 	saveErr := s.spiller.saveAll(ctx)
+	s.table.saveQuotaHeat()
 	deletesErr := s.absentees.recordDeletes(ctx)
 	if saveErr == nil && deletesErr == nil {
 		s.journal.close(ctx)

@@ -54,12 +54,14 @@ func (inv *inventory) add(meta mmapdisk.Meta, size int64, at mmapdisk.Loc) (supe
 	if exists && old.Version >= meta.Version {
 		return at, nil
 	}
-	if exists {
-		inv.quotas.count(id, 0, size-old.Size)
-	} else {
-		inv.quotas.count(id, 1, size)
+	if !exists {
 		inv.hidden.add(id, 1)
 	}
-	err = l.set(entry{Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask})
+	e := entry{Version: meta.Version, Size: size, Expiry: meta.Expiry, Disk: uint64(at), Flags: meta.Tag & levelMask}
+	q := inv.quotas.of(id)
+	if q != nil {
+		q.add(e.beyond(old))
+	}
+	err = l.set(e.countedIf(q != nil))
 	return old.loc(), err
 }

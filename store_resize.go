@@ -19,6 +19,25 @@ func (s *Store) SetHeapMemory(ctx context.Context, limit int64) error {
 	})
 }
 
+// SetDisk changes Options.Disk. A store that has more than the new limit evicts in the
+// background with EvictWhenFull, and otherwise refuses puts until it fits. The size of its files
+// was chosen by Open, so a limit below 256 MiB, or a quarter of the first, may be refused.
+func (s *Store) SetDisk(limit int64) error {
+	if err := s.disk.SetLimit(limit); err != nil {
+		return fmt.Errorf("set Disk to %d bytes: %w: %w", limit, ErrInvalidOption, err)
+	}
+	return nil
+}
+
+// SetMaxBlockSize changes Options.MaxBlockSize. Larger blocks that are there stay.
+func (s *Store) SetMaxBlockSize(size int64) error {
+	if size < 0 {
+		return fmt.Errorf("%w: MaxBlockSize is negative: %d", ErrInvalidOption, size)
+	}
+	s.maxBlockSize.Store(size)
+	return nil
+}
+
 func (s *Store) resize(ctx context.Context, option string, limit int64, apply func(context.Context, int64) error) (err error) {
 	defer func() {
 		if err != nil {

@@ -27,7 +27,7 @@ type table struct {
 	log     *slog.Logger
 	onLoss  *atomic.Pointer[func(id string, how backend.Loss)]
 	hidden  *hiddenCount
-	quotas  quotas
+	quotas  quotaSet
 	_       [64]byte // Readers load the fields above, and writers change those below.
 
 	nextVersion        atomic.Uint64
@@ -43,10 +43,12 @@ func newTable(found *inventory, memory *memoryTier, heap *heappool.Pool, deletes
 ) *table {
 	t := &table{
 		index: found.index, memory: memory, heap: heap, disk: found.disk, deletes: deletes,
-		log: log, onLoss: onLoss, hidden: found.hidden, quotas: found.quotas,
+		log: log, onLoss: onLoss, hidden: found.hidden,
 	}
 	t.nextVersion.Store(t.disk.FirstVersion())
-	t.quotas.addSweeps(t.latestVersion())
+	t.quotas.reads.opened = t.latestVersion()
+	t.quotas.addSweeps(found.quotas)
+	t.quotas.set(found.quotas)
 	return t
 }
 
@@ -141,7 +143,7 @@ const (
 // versions of the locked id too, and returns the bytes of memory that it has freed.
 func (t *table) remove(l lock, id string, why cause) (freed int64) {
 	e, _ := l.entry()
-	t.quotas.count(id, -1, -e.Size) // First, so that a put which finds the id free finds its room too.
+	t.quotas.noteRemoval(id, e, why) // First, so that a put which finds the id free finds its room too.
 	l.writer.Delete()
 	t.heap.Drop(id)
 	if e.level() != MemoryOnly { // The put of a MemoryOnly block has cleared the disk already.

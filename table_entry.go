@@ -24,6 +24,8 @@ const (
 	// flagRecent says that no earlier version had a record in an absent directory when
 	// this one was published, nor was about to get one.
 	flagRecent = 0b1000
+	// flagCounted says that the quota which the id is under has the entry in its tally.
+	flagCounted = 0b10000
 )
 
 func (e entry) level() Level      { return Level(e.Flags & levelMask) }
@@ -49,6 +51,24 @@ func (e entry) expired() bool { return e.Expiry != 0 && e.Expiry <= time.Now().U
 func (e entry) savedAt(at mmapdisk.Loc) entry {
 	e.Disk, e.Flags = uint64(at), e.Flags&^flagStale
 	return e
+}
+
+func (e entry) counted() bool { return e.Flags&flagCounted != 0 }
+
+func (e entry) countedIf(counted bool) entry {
+	e.Flags &^= flagCounted
+	if counted {
+		e.Flags |= flagCounted
+	}
+	return e
+}
+
+// beyond returns what the entry adds to a quota in the place of old, which may be the zero entry.
+func (e entry) beyond(old entry) (blocks, bytes int64) {
+	if old.counted() {
+		return 0, e.Size - old.Size
+	}
+	return 1, e.Size
 }
 
 func (e entry) meta(id []byte) mmapdisk.Meta {

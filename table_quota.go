@@ -4,13 +4,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
 )
 
 // A Quota bounds the blocks whose ids start with a prefix, in memory and on disk together.
 // It sets nothing aside for them: Options.Disk and Options.Memory apply as to all others.
+// On a node of a cluster it bounds the replicas that this node holds, and its TTL applies
+// to the puts that the node serves.
 type Quota struct {
 	// Prefix must be a valid id, and must not start with another quota's.
 	Prefix string
@@ -61,16 +65,39 @@ type quotas []*quota
 //     starved by small ones.
 //  3. Under the id's lock the reservation turns into use, at one instant.
 //
-// So used never grows beyond the size. Blocks are not reserved, and so the puts that are
-// under way can take their number a little beyond its limit.
+// So used never grows beyond the size, but while the quota is being set. Blocks are not
+// reserved, and so the puts that are under way can take their number a little beyond its limit.
 type quota struct {
 	Quota
 	maxBlocks int64
-	sweep     *sweep // nil unless it evicts
+	sweep     *sweep // nil unless it evicts, or has done so
+	*tally
+}
+
+// A tally outlasts a change of its quota's settings.
+type tally struct {
+	hits, misses, evicted, refused atomic.Int64
 
 	mu                     lockorder.Mutex
 	blocks, used, reserved int64
 }
+
+func (t *tally) add(blocks, bytes int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.blocks += blocks
+	t.used += bytes
+}
+
+// A quotaSet holds the quotas that are in force.
+type quotaSet struct {
+	current atomic.Pointer[quotas]
+	reads   readLog
+}
+
+func (s *quotaSet) all() quotas         { return *s.current.Load() }
+func (s *quotaSet) set(all quotas)      { s.current.Store(&all) }
+func (s *quotaSet) of(id string) *quota { return s.all().of(id) }
 
 const (
 	// blockOverhead is about what the index, and a file, spend on a block besides its id.
@@ -81,13 +108,14 @@ const (
 
 func newQuotas(settings []Quota) (all quotas) {
 	for _, s := range byPrefix(settings) {
-		all = append(all, &quota{Quota: s, maxBlocks: max(s.Size/blockOverhead, fewBlocks)})
+		all = append(all, &quota{Quota: s, tally: new(tally), maxBlocks: max(s.Size/blockOverhead, fewBlocks)})
 	}
 	return all
 }
 
-// of returns the quota that an id lies under, or nil.
+// of returns the quota that an id lies under, or nil. A cluster's replica is under its block's.
 func (all quotas) of(id string) *quota {
+	id = strings.TrimPrefix(id, backend.Replica)
 	for len(all) > 0 {
 		middle := len(all) / 2
 		switch q := all[middle]; {
@@ -102,20 +130,33 @@ func (all quotas) of(id string) *quota {
 	return nil
 }
 
-// count follows a change of an id's entry that no put has made, under the id's lock.
-func (all quotas) count(id string, blocks, bytes int64) {
-	if q := all.of(id); q != nil {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.blocks += blocks
-		q.used += bytes
+// noteRemoval takes a locked id's entry out of its quota.
+func (s *quotaSet) noteRemoval(id string, e entry, why cause) {
+	q := s.of(id)
+	if q == nil || !e.counted() {
+		return
 	}
+	q.add(-1, -e.Size)
+	if why == evicted {
+		q.evicted.Add(1)
+	}
+}
+
+// ttlOf returns the time to live of a block that is put without one, or zero.
+func (s *quotaSet) ttlOf(id string) time.Duration {
+	if q := s.of(id); q != nil {
+		return q.TTL
+	}
+	return 0
 }
 
 func (all quotas) stats() (stats []QuotaStats) {
 	for _, q := range all {
 		q.mu.Lock()
-		stats = append(stats, QuotaStats{Prefix: q.Prefix, Size: q.Size, Usage: Usage{Blocks: q.blocks, Bytes: q.used}})
+		stats = append(stats, QuotaStats{
+			Prefix: q.Prefix, Size: q.Size, Evict: q.Evict, Usage: Usage{Blocks: q.blocks, Bytes: q.used},
+			Hits: q.hits.Load(), Misses: q.misses.Load(), Evicted: q.evicted.Load(), Refused: q.refused.Load(),
+		})
 		q.mu.Unlock()
 	}
 	return stats
@@ -202,6 +243,7 @@ func (q *quota) overdrawn(coming int64) bool {
 // refusal is the error for a block of at least size bytes that has found no room.
 func (s *quotaShare) refusal(size int64) error {
 	q := s.quota
+	q.refused.Add(1)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	var count string

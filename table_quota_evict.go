@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/blockd/blockd/index"
+	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/wake"
 )
@@ -63,10 +64,21 @@ func (l *readLog) useOf(version uint64) use {
 	return use{version: version, last: l.opened + word>>timeShift, reads: word & maxReads}
 }
 
-// noteRead counts a read of a block, if its quota evicts.
+// noteRead counts a read of a block for its quota, if it has one.
 func (t *table) noteRead(id string, version uint64) {
-	if q := t.quotas.of(id); q != nil && q.sweep != nil {
+	q := t.quotas.of(id)
+	if q == nil {
+		return
+	}
+	q.hits.Add(1)
+	if q.Evict {
 		q.sweep.reads.note(version, t.latestVersion())
+	}
+}
+
+func (t *table) noteMiss(id string) {
+	if q := t.quotas.of(id); q != nil {
+		q.misses.Add(1)
 	}
 }
 
@@ -99,17 +111,16 @@ type sweep struct {
 	sample  []use  // of those
 }
 
-// addSweeps gives one to each quota that evicts. They share a log.
-func (all quotas) addSweeps(now uint64) {
-	reads := &readLog{opened: now}
-	for _, q := range all {
-		if !q.Evict {
+// addSweeps gives one to each quota that evicts, before that is in force. They share a log.
+func (s *quotaSet) addSweeps(to quotas) {
+	for _, q := range to {
+		if !q.Evict || q.sweep != nil {
 			continue
 		}
-		if reads.slots == nil {
-			reads.slots = make([]atomic.Uint64, 1<<readLogBits)
+		if s.reads.slots == nil {
+			s.reads.slots = make([]atomic.Uint64, 1<<readLogBits)
 		}
-		q.sweep = &sweep{prefix: q.Prefix, reads: reads, turn: wake.NewTurn(lockorder.Victims)}
+		q.sweep = &sweep{prefix: q.Prefix, reads: &s.reads, turn: wake.NewTurn(lockorder.Victims)}
 	}
 }
 
@@ -160,7 +171,13 @@ func (s *sweep) next(ctx context.Context, t *table, spared string) (victim, bool
 
 // advance sorts the next page into victims and others. It reports false at the end of a lap.
 func (s *sweep) advance(t *table, spared string) bool {
-	s.page = t.index.Scan(s.page[:0], s.prefix, s.after, sweepPage)
+	s.page = s.page[:0]
+	if s.after < backend.FirstVisible {
+		s.page = t.index.Scan(s.page, backend.Replica+s.prefix, s.after, sweepPage)
+	}
+	if len(s.page) == 0 {
+		s.page = t.index.Scan(s.page, s.prefix, s.after, sweepPage)
+	}
 	now := t.latestVersion() + 1
 	for _, item := range s.page {
 		s.after = item.ID

@@ -24,7 +24,7 @@ func (vs values) Hold(ctx context.Context, v *heappool.Value, o backend.PutOptio
 	s := vs.store
 	// Only a block can be synced or expire, and only its size says whether it
 	// would fit on a limited disk, or under MaxBlockSize.
-	if o.Durable || o.HasTTL || o.HasSize || !v.MemoryOnly && s.options.Disk != 0 || s.options.MaxBlockSize != 0 || s.disk.Absent() {
+	if o.Durable || o.HasTTL || o.HasSize || !v.MemoryOnly && s.disk.Limit() != 0 || s.maxBlockSize.Load() != 0 || s.disk.Absent() {
 		return false, nil
 	}
 	if s.table.quotas.of(v.ID) != nil { // A quota counts only blocks.

@@ -181,6 +181,9 @@ func (b *batch) save(ctx context.Context) (wrote bool, err error) {
 			b.entries[i] = e.savedAt(write.Loc)
 			block.lock.update(b.entries[i])
 			b.disk.Replace(e.loc(), write.Loc)
+			for range block.resident.node.Hits() { // Those reads found no record to count on.
+				b.disk.Touch(write.Loc)
+			}
 			saved = append(saved, block.resident)
 		} else { // The failed write may have left a record, which is dead from the next flush on.
 			b.table.deletes.note(string(write.ID))

@@ -20,14 +20,15 @@ type Node struct {
 	queue        queueID
 }
 
-// A usage is the time of a node's last use, above a flag and a count of the
-// hits that the queues have not yet seen.
+// A usage is the time of a node's last use, above a count of all its hits, a flag, and a
+// count of the hits that the queues have not yet seen.
 type usage uint64
 
 const (
 	maxHits      = 3
 	justReloaded = 4 // and not hit since
-	timeShift    = 3
+	totalShift   = 3
+	timeShift    = 5
 )
 
 func usedAt(time uint64) usage { return usage(time << timeShift) }
@@ -35,9 +36,14 @@ func (u usage) time() uint64   { return uint64(u >> timeShift) }
 func (u usage) hits() int      { return int(u & maxHits) }
 
 // hit returns u after one more hit, at the given time.
-func (u usage) hit(time uint64) usage { return usedAt(time) | min(u&maxHits+1, maxHits) }
+func (u usage) hit(time uint64) usage {
+	return usedAt(time) | min(u>>totalShift&maxHits+1, maxHits)<<totalShift | min(u&maxHits+1, maxHits)
+}
 
 func (n *Node) usage() usage { return usage(n.use.Load()) }
+
+// Hits returns how often, up to three times, the node has been touched.
+func (n *Node) Hits() int { return int(n.usage() >> totalShift & maxHits) }
 
 // takeHits returns the hits since it was last called.
 func (n *Node) takeHits() int {

@@ -102,7 +102,7 @@ func (p *Policy) Replace(old, n *Node, size int64) {
 	p.queues.remove(old)
 	n.key, n.size = old.key, max(size, 0)
 	n.earlier, n.returned = old.earlier, old.returned
-	n.use.Store(uint64(old.usage().hit(p.clock.now())))
+	n.use.Store(uint64(old.usage().hit(p.clock.now()) &^ (maxHits << totalShift)))
 	p.queues.insert(id, n, older, newer)
 }
 

@@ -3,7 +3,7 @@
 //
 //	prometheus.MustRegister(metrics.NewCollector(store))
 //
-// No label holds an id or a task's name, so the number of series is fixed. For
+// No label holds an id or a task's name, so the number of series follows only that of the quotas. For
 // several stores, register each through [prometheus.WrapRegistererWith].
 package metrics
 
@@ -41,6 +41,8 @@ func NewCollector(store Source) prometheus.Collector {
 		f.Gauge("disk_used_bytes", "What stored blocks take on disk.", s.DiskUsed)
 		f.Gauge("disk_allocated_bytes", "What all files take.", s.DiskAllocated)
 		f.Gauge("disk_limit_bytes", "Bound on what all files take, or zero.", s.DiskLimit)
+		f.Gauge("disk_free_bytes", "About what the limit and the filesystems have left.", s.DiskFree)
+		f.Counter("disk_refused_total", "Puts that have found no room on disk.", s.Refused)
 		f.Counter("disk_written_bytes_total", "Bytes written, by compaction too.", s.DiskWritten)
 		var failing int64
 		for _, dir := range s.Dirs {
@@ -61,5 +63,19 @@ func NewCollector(store Source) prometheus.Collector {
 		f.Counter("spills_total", "Blocks that left memory for disk.", s.Spills)
 		f.Counter("reloads_total", "Blocks that came back to memory.", s.Reloads)
 		f.Counter("compactions_total", "Segments whose live blocks were moved out.", s.Compactions)
+		for _, q := range s.Quotas {
+			measureQuota(f, q)
+		}
 	})
+}
+
+func measureQuota(f figures.Sheet, q blockd.QuotaStats) {
+	f.Gauge("quota_limit_bytes", "Size of each quota.", q.Size, "prefix", q.Prefix)
+	f.Gauge("quota_used_bytes", "What the blocks under it take.", q.Bytes, "prefix", q.Prefix)
+	f.Gauge("quota_blocks", "Blocks under it.", q.Blocks, "prefix", q.Prefix)
+	for result, n := range map[string]int64{"hit": q.Hits, "miss": q.Misses} {
+		f.Counter("quota_reads_total", "Reads under it, by whether they found the block.", n, "prefix", q.Prefix, "result", result)
+	}
+	f.Counter("quota_evicted_total", "Its blocks that were dropped for room.", q.Evicted, "prefix", q.Prefix)
+	f.Counter("quota_refused_total", "Puts for which it had no room.", q.Refused, "prefix", q.Prefix)
 }

@@ -31,6 +31,10 @@ type dir struct {
 	// aside says, without a lock, that standing is not inUse. The directory's records
 	// may still be readable, but nothing is written there, not even a mark.
 	aside atomic.Bool
+	// leaving keeps new files out while the directory is being vacated.
+	leaving atomic.Bool
+	closed  atomic.Bool
+	free    atomic.Int64 // what its filesystem had when it was last asked
 
 	// Guarded by ledger.mu.
 	standing  standing
@@ -54,6 +58,8 @@ const (
 	failed
 	// A forgotten directory is no member any more.
 	forgotten
+	// Nor is a vacated one, which has no segments and has been let go of.
+	vacated
 )
 
 // newDir returns one of so many directories.
@@ -66,6 +72,14 @@ func (l *ledger) newDir(path string, raw vfs.Dir, of int) *dir {
 }
 
 func (dir *dir) isAside() bool { return dir.aside.Load() }
+
+// close may be called more than once.
+func (dir *dir) close() error {
+	if dir.closed.Swap(true) {
+		return nil
+	}
+	return dir.fs.Close()
+}
 
 // noteDeletes is syncs.note for a change that stands in for marks which were not synced.
 func (dir *dir) noteDeletes() {
@@ -100,4 +114,13 @@ func (l *ledger) dirsToFill() []*dir {
 	}
 	slices.SortStableFunc(dirs, func(a, b *dir) int { return cmp.Compare(a.allocated, b.allocated) })
 	return dirs
+}
+
+// dirsForNewFiles is dirsToFill without a directory that is being vacated, unless that is all.
+func (l *ledger) dirsForNewFiles() []*dir {
+	dirs, isLeaving := l.dirsToFill(), func(dir *dir) bool { return dir.leaving.Load() }
+	if len(dirs) == 1 {
+		return dirs
+	}
+	return slices.DeleteFunc(dirs, isLeaving)
 }

@@ -30,9 +30,11 @@ type manifest map[string]int64
 // width, so that its file can be overwritten in place on a full disk.
 type epoch string
 
+func epochAt(first uint64) epoch { return epoch(fmt.Sprintf("%020d", first)) }
+
 // A document is a line with the format version and a checksum, and a line of JSON.
 type document interface {
-	identity | manifest | epoch | wrappedKey | deadList
+	identity | manifest | epoch | wrappedKey | deadList | heatMap
 }
 
 func encodeDocument[T document](v *T) []byte {
@@ -117,7 +119,7 @@ func readEpoch(ctx context.Context, dir *dir) (first uint64, err error) {
 }
 
 func writeEpoch(ctx context.Context, dir *dir, first uint64) error {
-	e := epoch(fmt.Sprintf("%020d", first))
+	e := epochAt(first)
 	b := encodeDocument(&e)
 	size, err := dir.fs.Size(ctx, epochFile)
 	if err != nil || size != int64(len(b)) {

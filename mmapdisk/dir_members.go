@@ -74,7 +74,7 @@ func (m *membership) forgetAbsent(ctx context.Context) error {
 	defer m.ledger.mu.Unlock()
 	m.ledger.lacksMembers = false
 	for _, dir := range m.ledger.dirs {
-		if !slices.Contains(remaining, dir) {
+		if !slices.Contains(remaining, dir) && dir.standing != vacated {
 			dir.standing = forgotten
 		}
 	}

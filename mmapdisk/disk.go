@@ -106,8 +106,9 @@ func newDisk(opts Options) (*Disk, error) {
 	d.members.mu.SetRank(lockorder.Members)
 	d.allocator = allocator{
 		ledger: l, files: l.files, remover: &d.remover,
-		limit: opts.Limit, growTurn: wake.NewTurn(lockorder.Grow),
+		growTurn: wake.NewTurn(lockorder.Grow),
 	}
+	d.allocator.limit.Store(opts.Limit)
 	d.appender = appender{
 		ledger: l, files: l.files, marker: &d.marker, sealer: &d.sealer, allocator: &d.allocator,
 		codec: opts.Codec,
@@ -134,6 +135,21 @@ func (d *Disk) Maintain(owner Owner) {
 	d.workers.Go(func() { scrubber.run(d.ctx) })
 }
 
+// SetLimit changes Options.Limit. A disk that is over the new limit gets under it in the
+// background, as far as it may. Segments were sized by Open, so a limit must hold sixteen of them.
+func (d *Disk) SetLimit(limit int64) error {
+	if least := max(d.ledger.leastLimit, MinLimit); limit != 0 && limit < least {
+		return fmt.Errorf("a limit below %s needs smaller files, and so a restart", bytesText(least))
+	}
+	d.allocator.limit.Store(limit)
+	d.ledger.reclaimBell.Ring()
+	d.ledger.tidyBell.Ring()
+	return nil
+}
+
+// Limit returns the limit that is in force, or zero.
+func (d *Disk) Limit() int64 { return d.allocator.limit.Load() }
+
 // FirstVersion returns a number above every version in use before Open, also
 // those that were never written, provided that each user counts up from it.
 func (d *Disk) FirstVersion() uint64 { return d.firstVersion }
@@ -142,6 +158,9 @@ func (d *Disk) FirstVersion() uint64 { return d.firstVersion }
 type Stats struct {
 	// Used is what live records take, and Allocated what all files do.
 	Used, Allocated int64
+	// Free is about what the limit and the filesystems have left, with what compaction would
+	// gain. The filesystems are asked whenever a file is allocated.
+	Free int64
 	// Written counts the bytes written, by compaction too.
 	Written int64
 	// Compactions counts the segments whose records were moved out.
@@ -169,8 +188,14 @@ func (d *Disk) Stats() Stats {
 		Written: l.written.Load(), Compactions: d.reclaimer.compactions.Load(), Damaged: d.damaged.Load(),
 	}
 	for _, dir := range l.dirs {
-		stats.Dirs = append(stats.Dirs, DirStats{dir.path, dir.allocated, dir.health.trouble})
+		if !dir.isAside() {
+			stats.Free += dir.free.Load()
+		}
+		if dir.standing != vacated {
+			stats.Dirs = append(stats.Dirs, DirStats{dir.path, dir.allocated, dir.health.trouble})
+		}
 	}
+	stats.Free = max(d.allocator.capped(stats.Allocated+stats.Free)-stats.Allocated+l.total.garbage, 0)
 	stats.Dirs = append(stats.Dirs, d.members.unopened...)
 	return stats
 }

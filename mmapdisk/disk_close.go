@@ -71,6 +71,7 @@ func (l *ledger) writeManifests(ctx context.Context) {
 		if dir.isAside() {
 			continue
 		}
+		l.writeHeat(ctx, dir)
 		sizes := manifest{}
 		for _, s := range l.segments() {
 			if s.dir == dir && s.state == sealed && s.hasTable {
@@ -94,7 +95,7 @@ func (d *Disk) release() error {
 	l.files.close(l.segments())
 	var errs []error
 	for _, dir := range l.dirs {
-		errs = append(errs, dir.fs.Close())
+		errs = append(errs, dir.close())
 	}
 	throttle.Flush(l.log)
 	return errors.Join(errs...)

@@ -106,7 +106,8 @@ func (o *opening) open(ctx context.Context, paths []string) error {
 	}
 	var capacity int64
 	for _, c := range candidates {
-		total, _, _ := c.dir.fs.Space(ctx)
+		total, free, _ := c.dir.fs.Space(ctx)
+		c.dir.free.Store(free)
 		capacity += total
 	}
 	o.ledger.chooseSizes(o.allocator.capped(capacity))

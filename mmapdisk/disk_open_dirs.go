@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+
+	"github.com/blockd/blockd/internal/backup"
 )
 
 // A candidate is a directory that the disk has been asked to open.
@@ -111,6 +113,9 @@ func (o *opening) examine(ctx context.Context, path string) (*candidate, error) 
 // identify lists a directory and reads its identity, which it need not have.
 func (o *opening) identify(ctx context.Context, c *candidate) (err error) {
 	c.names, err = c.dir.fs.List(ctx)
+	if slices.Contains(c.names, backup.PartialFile) {
+		return fmt.Errorf("%s is a first backup that has not been finished: run it again", c.dir.path)
+	}
 	if err == nil {
 		err = readDocument(ctx, c.dir, identityFile, &c.identity)
 	}
@@ -215,6 +220,9 @@ func (o *opening) markOpen(ctx context.Context, c *candidate) error {
 		if err := c.dir.fs.Remove(ctx, manifestFile); err != nil {
 			return err
 		}
+	}
+	if err := o.takeHeat(ctx, c); err != nil {
+		return err
 	}
 	err := o.ledger.blame(c.dir, writeEpoch(ctx, c.dir, o.version))
 	if err != nil && !c.canDoWithout(err) {

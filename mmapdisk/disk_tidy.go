@@ -124,6 +124,13 @@ func (t *tidier) giveUp(ctx context.Context, s *segment) {
 	}
 	defer l.returnRoom(room)
 
+	l.endAppendsTo(s)
+}
+
+// endAppendsTo takes a spare or active segment out of use. The caller has its directory's turn
+// to append, and holds as much room as it has.
+func (l *ledger) endAppendsTo(s *segment) {
+	dir := s.dir
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if dir.active == s {

@@ -28,6 +28,9 @@
 // that holds a reservation succeeds on a filesystem that has filled up since.
 // Enough room to compact one segment is never promised to anyone.
 //
+// A snapshot for a backup keeps files, but not their segments from being emptied. A writer
+// that needs the room of such a file waits a little, and then ends the snapshot.
+//
 // # Parts
 //
 // A [Disk] is a front for these parts, each of which calls only those below it:

@@ -17,13 +17,14 @@ import (
 // queues each segment for the part that has work to do on it.
 type ledger struct {
 	// Fixed once Open returns.
-	dirs      []*dir
-	files     *files
-	keys      *keyring
-	maxShared int64 // the highest cost of a record in a shared segment
-	growing   bool  // segmentSize follows the amount of data
-	tick      time.Duration
-	log       *slog.Logger
+	dirs       []*dir
+	files      *files
+	keys       *keyring
+	maxShared  int64 // the highest cost of a record in a shared segment
+	leastLimit int64 // that the size of segments allows for
+	growing    bool  // segmentSize follows the amount of data
+	tick       time.Duration
+	log        *slog.Logger
 
 	// These wake the tidier, a sealer and the reclaimer.
 	tidyBell, sealBell, reclaimBell wake.Bell
@@ -50,6 +51,7 @@ type ledger struct {
 	suspects  segmentSet
 	unsynced  map[*segment]change
 	sealed    chan struct{} // closed and replaced when total.unsealed may have fallen
+	copying   *snapshot     // that of the backup which is running, if any
 	listener  lossListener
 	lost      error // for the next Sync, or Close, to return
 

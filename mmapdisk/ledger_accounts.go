@@ -87,6 +87,7 @@ func (l *ledger) chooseSizes(capacity int64) {
 	// The addition lets a block of a round size in, whatever its id.
 	size := l.segmentSize.Load()
 	l.maxShared = size/8 + min(size/64, 8<<10)
+	l.leastLimit = 16 * size
 }
 
 func segmentSizeFor(bytes, least, most int64) int64 {

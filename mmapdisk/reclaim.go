@@ -98,12 +98,12 @@ func (r *reclaimer) retryWhileFull(ctx context.Context, n need, try func() error
 
 // reclaimUntil takes the turn, and makes room step by step until try succeeds.
 func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) error {
+	began := time.Now()
 	if err := r.turn.Take(ctx); err != nil {
 		return err
 	}
 	defer r.turn.Give()
-	progress := true
-	for {
+	for progress := true; ; {
 		allocated := r.ledger.totals().allocated
 		err := try()
 		if !isFull(err) {
@@ -116,6 +116,7 @@ func (r *reclaimer) reclaimUntil(ctx context.Context, n need, try func() error) 
 		if !progress {
 			return err
 		}
+		r.ledger.outwaitSnapshot(began)
 		progress = r.reclaim(ctx, allocated)
 	}
 }

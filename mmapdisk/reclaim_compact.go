@@ -47,7 +47,7 @@ func (r *reclaimer) evacuate(ctx context.Context, s *segment) error {
 	l := r.ledger
 	e := &evacuation{ledger: l, marker: r.marker, allocator: r.allocator, appender: r.appender, owner: r.owner, s: s}
 	l.mu.Lock()
-	if limit := r.allocator.limit; limit > 0 && (l.total.allocated > limit || s.marks > marksFor(l.segmentSize.Load())) {
+	if limit := r.allocator.limit.Load(); limit > 0 && (l.total.allocated > limit || s.marks > marksFor(l.segmentSize.Load())) {
 		e.how = pastLimit // it was written under a higher limit than today's margin is made for
 	}
 	need := e.roomNeeded()

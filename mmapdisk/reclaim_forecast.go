@@ -62,7 +62,7 @@ func (r *reclaimer) admit(ctx context.Context, n need) error {
 // was reclaimed that may be.
 func (r *reclaimer) forecast(ctx context.Context, n need) error {
 	l := r.ledger
-	dirs := l.dirsToFill()
+	dirs := l.dirsForNewFiles()
 	if n.in != nil {
 		dirs = []*dir{n.in}
 	}
@@ -87,7 +87,7 @@ func (r *reclaimer) forecastIn(dir *dir, free int64, n need) error {
 	l := r.ledger
 	// Both the limit and the directory's filesystem must allow it.
 	underLimit := int64(math.MaxInt64 / 2)
-	if limit := r.allocator.limit; limit > 0 {
+	if limit := r.allocator.limit.Load(); limit > 0 {
 		underLimit = limit - l.total.allocated
 	}
 	bytes := dir.fs.Footprint(n.bytes) + 4096 + max(l.margin()-l.room.Load(), 0)
@@ -149,7 +149,7 @@ func (r *reclaimer) forecastCompaction(dir *dir, free int64, n need) error {
 	switch {
 	case n.bytes+l.margin()+kept <= capacity:
 		return nil
-	case capacity == r.allocator.limit:
+	case capacity == r.allocator.limit.Load():
 		return fmt.Errorf("%w: need %s, and blocks take %s of the limit of %s", ErrFull, bytesText(n.bytes), bytesText(l.total.used), bytesText(capacity))
 	}
 	return fmt.Errorf("%w: need %s, and the filesystem of %s has %s free", ErrFull, bytesText(n.bytes), dir.path, bytesText(free+filesystemSlack))

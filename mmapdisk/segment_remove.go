@@ -33,7 +33,7 @@ func (r *remover) remove(ctx context.Context, s *segment) bool {
 	l := r.ledger
 	l.mu.Lock()
 	standing, gone := s.dir.standing, s.state == removed
-	inUseStill := s.writers > 0 || s.unlinking != nil || s.pins.Load() > 0 && !r.closing.Load()
+	inUseStill := s.writers > 0 || s.unlinking != nil || (s.pins.Load() > 0 || l.copying.keeps(s)) && !r.closing.Load()
 	if s.state != retired || standing == hung || inUseStill {
 		l.mu.Unlock()
 		return gone

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/internal/watched"
@@ -21,7 +22,7 @@ type allocator struct {
 	files   *files
 	remover *remover
 
-	limit    int64 // zero for none
+	limit    atomic.Int64 // zero for none
 	growTurn wake.Turn
 }
 
@@ -108,7 +109,7 @@ func (a *allocator) create(ctx context.Context, want request) (*segment, error) 
 // dirsFor lists the directories to try. A file cannot move, so those that have room for all
 // that it will grow to come first.
 func (a *allocator) dirsFor(ctx context.Context, want request) []*dir {
-	dirs := a.ledger.dirsToFill()
+	dirs := a.ledger.dirsForNewFiles()
 	if len(dirs) == 1 || want.eventual <= want.most {
 		return dirs
 	}
@@ -211,6 +212,9 @@ func (a *allocator) freeIn(ctx context.Context, dir *dir) (int64, error) {
 	}
 	defer dir.readSlots.Give()
 	_, free, err := dir.fs.Space(ctx)
+	if err == nil {
+		dir.free.Store(free)
+	}
 	return free, a.ledger.blame(dir, err)
 }
 
@@ -219,9 +223,12 @@ func (a *allocator) grant(dir *dir, free, from int64, want request) (int64, erro
 	if a.ledger.closed.Load() {
 		return 0, ErrClosed
 	}
-	allocated, allowed := a.ledger.total.allocated, int64(math.MaxInt64)
-	if a.limit > 0 && want.how != pastLimit {
-		allowed = a.limit - allocated
+	if dir.standing == vacated {
+		return 0, fmt.Errorf("%w: %s has just been vacated", ErrFull, dir.path)
+	}
+	limit, allocated, allowed := a.limit.Load(), a.ledger.total.allocated, int64(math.MaxInt64)
+	if limit > 0 && want.how != pastLimit {
+		allowed = limit - allocated
 	}
 	footprint := dir.fs.Footprint
 	counted := footprint(from) - footprint(0) // nothing, for a new file
@@ -232,20 +239,23 @@ func (a *allocator) grant(dir *dir, free, from int64, want request) (int64, erro
 		return size, nil
 	case allowed < free:
 		return 0, fmt.Errorf("%w: need %s, and %s of the limit of %s is allocated", ErrFull,
-			bytesText(want.least), bytesText(allocated), bytesText(a.limit))
+			bytesText(want.least), bytesText(allocated), bytesText(limit))
 	}
 	return 0, fmt.Errorf("%w: need %s, and the filesystem of %s has %s free", ErrFull, bytesText(want.least), dir.path, bytesText(free))
 }
 
 // capped returns how much of a filesystem's capacity the limit lets the disk use.
 func (a *allocator) capped(capacity int64) int64 {
-	if a.limit > 0 {
-		return min(capacity, a.limit)
+	if limit := a.limit.Load(); limit > 0 {
+		return min(capacity, limit)
 	}
 	return capacity
 }
 
-func (a *allocator) overLimit() bool { return a.limit > 0 && a.ledger.totals().allocated > a.limit }
+func (a *allocator) overLimit() bool {
+	allocated := a.ledger.totals().allocated
+	return allocated > a.capped(allocated)
+}
 
 // retireSpares gives up the spare segments that the wanted room can do without.
 func (a *allocator) retireSpares() {

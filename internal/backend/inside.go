@@ -2,9 +2,11 @@ package backend
 
 import (
 	"context"
+	"io"
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/blockd/blockd/internal/flight"
 	"github.com/blockd/blockd/internal/forgotten"
@@ -89,6 +91,10 @@ type Internals struct {
 	Replicas atomic.Int64
 	// Lost, if set, is told of each Replica that goes unasked. It must not wait.
 	Lost atomic.Pointer[func(id string, how Loss)]
+	// SendBackup answers the request of a backup's receiver.
+	SendBackup func(ctx context.Context, request io.Reader, to io.Writer) error
+	// QuotaTTL returns the time to live that an id's quota gives it, or zero.
+	QuotaTTL func(id string) time.Duration
 	// Losses has the versions that may have been lost.
 	Losses *verdict.Log
 }
