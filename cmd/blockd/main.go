@@ -39,6 +39,8 @@ type commands struct {
 	Rm         rmCmd         `cmd:"" help:"Delete blocks, or with -r all under some prefixes."`
 	Du         duCmd         `cmd:"" help:"Show where the space goes, by prefix."`
 	Status     statusCmd     `cmd:"" help:"Show the store's figures."`
+	Backup     backupCmd     `cmd:"" help:"Copy a running store to a directory that serve can open."`
+	Vacate     vacateCmd     `cmd:"" help:"Move all blocks out of one of a store's directories, so that its disk can be removed."`
 	Check      checkCmd      `cmd:"" help:"Read every block of a store that is not in use, and list any damage."`
 	Rekey      rekeyCmd      `cmd:"" help:"Change the key of an encrypted store that is not in use."`
 	User       userCmd       `cmd:"" help:"Edit a users file."`

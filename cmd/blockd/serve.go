@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"io/fs"
+	"log/slog"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -30,8 +32,12 @@ type serveCmd struct {
 	Bazel       []string      `sep:"none" placeholder:"PREFIX" help:"Apply the rules of a Bazel cache below this prefix. It can be repeated."`
 	BazelDigest server.Digest `placeholder:"sha256|blake3" help:"Digest function of those caches (default: sha256)."`
 
-	LogFormat config.JSONLogs `placeholder:"text|json" help:"Format of the log on standard error (default: text)."`
-	LogLevel  config.LogLevel `placeholder:"LEVEL" help:"Least level to log: debug, info (the default), warn or error."`
+	LogFormat   config.JSONLogs `placeholder:"text|json" help:"Format of the log on standard error (default: text)."`
+	LogLevel    config.LogLevel `placeholder:"LEVEL" help:"Least level to log: debug, info (the default), warn or error."`
+	AccessLog   config.Path     `placeholder:"FILE" help:"Log every request to this file, or with - to standard error."`
+	SlowRequest config.Duration `default:"5s" placeholder:"DURATION" help:"Log the requests that take this long (default: ${default}); 0 for none."`
+
+	Check bool `env:"-" help:"Check the settings and the files that they name, and exit."`
 
 	Access  accessFlags  `embed:"" group:"Access:"`
 	Cluster clusterFlags `embed:"" group:"Cluster:"`
@@ -43,19 +49,17 @@ func (*serveCmd) Help() string {
 
 	blockd serve --dir /var/lib/blockd --memory 2g
 	blockd serve --disk 100g --when-full evict --users users.toml --listen :7070
-	blockd serve --etcd http://127.0.0.1:2379 --replicas 2`
+	blockd serve --etcd http://127.0.0.1:2379 --replicas 2
+	blockd serve --config /etc/blockd/blockd.toml --check`
 }
 
 func (c *serveCmd) Run(in invocation) (err error) {
-	in.log = config.Logger(in.console.Err, c.LogFormat, c.LogLevel)
+	logs := daemon.NewLogs(in.console.Err, c.LogFormat.On, slog.Level(c.LogLevel))
+	in.log = logs.Main
 	d := daemon.Config{
-		Dir: c.Dir[0], Listen: c.Listen, Reload: in.hangups,
+		Dir: c.Dir[0], Store: c.storeOptions(in), Listen: c.Listen, Logs: logs, LogSettings: c.logSettings(),
+		Reload: in.hangups, Reread: func() (daemon.Settings, error) { return c.reread(in) },
 		Socket: daemon.Socket{Path: string(c.Socket), Mode: fs.FileMode(c.SocketMode)},
-		Store: blockd.Options{
-			Memory: int64(c.Memory), Disk: int64(c.Disk), ExtraDirs: c.Dir[1:], EvictWhenFull: c.WhenFull.On,
-			Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,
-			MaxBlockSize: int64(c.MaxBlockSize), ForgetAbsentDirs: c.ForgetAbsentDirs, Quotas: c.Quota.WhenFull(c.WhenFull),
-		},
 		Server: server.Options{AllowHosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
 	}
 	if c.Quota != nil && c.Cluster.Etcd != nil {
@@ -73,5 +77,36 @@ func (c *serveCmd) Run(in invocation) (err error) {
 	if d.Spark, err = c.Spark.read(in); err != nil {
 		return err
 	}
-	return daemon.Run(in.ctx, d)
+	if !c.Check {
+		return daemon.Run(in.ctx, d)
+	}
+	if err := errors.Join(config.CheckFile(in.parsed), daemon.Check(d)); err != nil {
+		return usageError(err.Error())
+	}
+	in.console.Note("the settings are sound")
+	return nil
+}
+
+func (c *serveCmd) storeOptions(in invocation) blockd.Options {
+	return blockd.Options{
+		Memory: int64(c.Memory), Disk: int64(c.Disk), ExtraDirs: c.Dir[1:], EvictWhenFull: c.WhenFull.On,
+		Compression: c.Compress, SyncEvery: time.Duration(c.SyncEvery), VerifyAlways: c.Verify.On, Logger: in.log,
+		MaxBlockSize: int64(c.MaxBlockSize), ForgetAbsentDirs: c.ForgetAbsentDirs, Quotas: c.Quota.WhenFull(c.WhenFull),
+	}
+}
+
+func (c *serveCmd) logSettings() daemon.LogSettings {
+	return daemon.LogSettings{Level: slog.Level(c.LogLevel), AccessLog: string(c.AccessLog), SlowRequest: time.Duration(c.SlowRequest)}
+}
+
+func (c *serveCmd) reread(in invocation) (daemon.Settings, error) {
+	parsed, err := config.Reread(newParser(), in.parsed)
+	if err != nil {
+		return daemon.Settings{}, err
+	}
+	now := parsed.Selected().Target.Interface().(serveCmd)
+	now.WhenFull = c.WhenFull // That takes a restart, for the quotas as for the disk.
+	return daemon.Settings{
+		Store: now.storeOptions(in), Logs: now.logSettings(), Changed: config.Changed(in.parsed, parsed), Overridden: config.Overridden(parsed),
+	}, nil
 }

@@ -12,6 +12,31 @@ func (c *statusCmd) Run(in invocation) error {
 	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Status(in.ctx, s) })
 }
 
+type backupCmd struct {
+	To string `arg:"" name:"dir" help:"A new or empty directory on this host, or an earlier backup of the same store."`
+	storeFlags
+}
+
+func (*backupCmd) Help() string {
+	return `Examples:
+
+	blockd backup /mnt/backup/blockd
+	blockd check --dir /mnt/backup/blockd`
+}
+
+func (c *backupCmd) Run(in invocation) error {
+	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Backup(in.ctx, s, c.To) })
+}
+
+type vacateCmd struct {
+	Path string `arg:"" help:"The directory, as status shows it."`
+	storeFlags
+}
+
+func (c *vacateCmd) Run(in invocation) error {
+	return c.with(in, func(out cli.Console, s cli.Store) error { return out.Vacate(in.ctx, s, c.Path) })
+}
+
 type checkCmd struct {
 	dirFlags
 	outputFlags

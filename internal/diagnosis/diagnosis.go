@@ -41,7 +41,9 @@ func Sort(problems []Problem) {
 }
 
 // Of returns the problems that one look at a store's figures shows. A [Watch] finds more.
-func Of(s blockd.Stats) (problems []Problem) {
+func Of(s blockd.Stats) []Problem { return new(Watch).problems(s, time.Now()) }
+
+func faults(s blockd.Stats) (problems []Problem) {
 	for _, dir := range s.Dirs {
 		if dir.Error != "" {
 			problems = append(problems, Problem{

@@ -23,7 +23,9 @@ const (
 type Watch struct {
 	mu        sync.Mutex
 	evictions episode
-	logged    int64 // the count of evictions that the log has been told of
+	refusals  episode
+	quotas    map[string]episode // their refusals, by prefix
+	logged    int64              // the count of evictions that the log has been told of
 	loggedAt  time.Time
 }
 
@@ -70,6 +72,14 @@ func (w *Watch) Observe(s blockd.Stats, now time.Time, log *slog.Logger) {
 
 func (w *Watch) observe(s blockd.Stats, now time.Time) {
 	w.evictions.observe(s.Evicted, now)
+	w.refusals.observe(s.Refused, now)
+	quotas := make(map[string]episode, len(s.Quotas))
+	for _, q := range s.Quotas {
+		refusals := w.quotas[q.Prefix]
+		refusals.observe(q.Refused, now)
+		quotas[q.Prefix] = refusals
+	}
+	w.quotas = quotas
 }
 
 // Problems is [Of], with the troubles that are going on.
@@ -77,13 +87,21 @@ func (w *Watch) Problems(s blockd.Stats, now time.Time) []Problem {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.observe(s, now)
-	problems := Of(s)
+	return w.problems(s, now)
+}
+
+func (w *Watch) problems(s blockd.Stats, now time.Time) []Problem {
+	problems := append(faults(s), ofDisk(s, w.refusals, now)...)
+	for _, q := range s.Quotas {
+		problems = append(problems, ofQuota(q, w.quotas[q.Prefix], now)...)
+	}
 	if w.evictions.goesOn(now) {
 		problems = append(problems, Problem{
 			Notice, "The coldest blocks are being evicted to make room: " + w.evictions.sum("block", now) + ".",
-			"That is normal for a cache. If too many reads miss, raise --disk or the quota, or --memory for blocks of the level memory.",
+			"That is normal for a cache. If too many reads miss, give it more room.",
 		})
 	}
+	Sort(problems)
 	return problems
 }
 

@@ -40,6 +40,8 @@ var routes = [...]route{
 	{"sync", syncing, http.MethodPost, wire.SyncPath, nil, (*handler).sync},
 	{"connect", connecting, http.MethodGet, wire.NativePath, nil, (*handler).upgrade},
 	{"stats", observing, http.MethodGet, wire.StatusPath, nil, overHTTP((*handler).status)},
+	{"backup", controlling, http.MethodPost, wire.BackupPath, nil, (*handler).backup},
+	{"vacate", controlling, http.MethodPost, "/v1/vacate", []string{"dir"}, overHTTP((*handler).vacate)},
 	{"caller", observing, http.MethodGet, "/v1/caller", nil, (*handler).whoIsCalling},
 	{"download", reading, http.MethodGet, "/v1/download", []string{"id"}, (*handler).download},
 	{"health", probing, http.MethodGet, wire.HealthPath, nil, (*handler).health},

@@ -22,7 +22,7 @@ type question struct {
 type answerer func(*handler, context.Context, question) (json.RawMessage, error)
 
 // answerers are the routes that take questions, by their names.
-var answerers = map[string]answerer{"stats": (*handler).status, "usage": (*handler).usage}
+var answerers = map[string]answerer{"stats": (*handler).status, "usage": (*handler).usage, "vacate": (*handler).vacate}
 
 func overHTTP(answer answerer) func(*handler, request) error {
 	return func(h *handler, r request) error {

@@ -75,10 +75,11 @@ func describeStore(s blockd.Stats, f *fields) {
 		}
 	}
 	for _, q := range s.Quotas {
-		f.add("quota", "%s: %s of %s in %s", q.Prefix, size(q.Bytes), size(q.Size), count(q.Blocks, "block"))
+		f.add("quota", "%s: %s of %s in %s; %d found, %d missed, %d evicted, %d refused",
+			q.Prefix, size(q.Bytes), size(q.Size), count(q.Blocks, "block"), q.Hits, q.Misses, q.Evicted, q.Refused)
 	}
 	f.add("reads", "%d from memory, %d from disk, %d missed", s.MemoryHits, s.DiskHits, s.Misses)
-	f.add("writes", "%d put, %d deleted; %s written to disk", s.Puts, s.Deletes, size(s.DiskWritten))
+	f.add("writes", "%d put, %d deleted, %d refused; %s written to disk", s.Puts, s.Deletes, s.Refused, size(s.DiskWritten))
 	f.add("moved", "%d spilled, %d reloaded; %s", s.Spills, s.Reloads, count(s.Compactions, "compaction"))
 	f.add("dropped", "%d evicted, %d expired, %d damaged", s.Evicted, s.Expired, s.Damaged)
 }

@@ -23,6 +23,7 @@ import (
 type Store interface {
 	blockapi.Store
 	Stats(context.Context) (blockd.Stats, error)
+	Backup(ctx context.Context, dir string, options blockd.BackupOptions) (blockd.BackupReport, error)
 }
 
 type localStore struct{ *blockd.Store }

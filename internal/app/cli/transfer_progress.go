@@ -56,6 +56,16 @@ func (p *progress) Advanced(bytes int64) {
 	}
 }
 
+// reach is Planned and Advanced for work that reports its sums.
+func (p *progress) reach(done, total int64) {
+	if p.bar == nil {
+		p.Planned(total)
+	}
+	if p.bar != nil {
+		_ = p.bar.Set64(done)
+	}
+}
+
 func (p *progress) Skipped(name string, why error) {
 	p.clear()
 	p.console.Note("skipped %q: %v", name, why)

@@ -98,9 +98,11 @@ func takes(flag *kong.Flag) string {
 	return cmp.Or(flag.PlaceHolder, "one value") + " in quotes"
 }
 
+func filePath(ctx *kong.Context) string { return ctx.FlagValue(flagNamed(ctx, fileFlag)).(string) }
+
 // loadNamed loads the file that --config names, if it names one.
 func loadNamed(ctx *kong.Context) (map[string]setting, error) {
-	path := ctx.FlagValue(flagNamed(ctx, fileFlag)).(string)
+	path := filePath(ctx)
 	if path == "" {
 		return nil, nil
 	}

@@ -4,7 +4,6 @@ import (
 	"encoding"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"math"
 	"regexp"
@@ -125,15 +124,6 @@ func (l *LogLevel) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%q is none of debug, info, warn and error", text)
 	}
 	return nil
-}
-
-// Logger returns the logger that two flags describe.
-func Logger(w io.Writer, json JSONLogs, level LogLevel) *slog.Logger {
-	options := &slog.HandlerOptions{Level: slog.Level(level)}
-	if json.On {
-		return slog.New(slog.NewJSONHandler(w, options))
-	}
-	return slog.New(slog.NewTextHandler(w, options))
 }
 
 // parseSwitch parses a setting that is spelt with one word for off and another for on.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/auth"
 )
 
@@ -69,8 +70,9 @@ func (w *watched[T]) reload(asked bool, log *slog.Logger) {
 	}
 }
 
-// follow reloads what has changed, and everything at each signal, until ctx ends.
-func (g guard) follow(ctx context.Context, signals <-chan os.Signal, log *slog.Logger) {
+// follow reloads what has changed, and everything at each signal, until ctx ends. It
+// passes the signals on to a bell.
+func (g guard) follow(ctx context.Context, signals <-chan os.Signal, passOn wake.Bell, log *slog.Logger) {
 	var tick <-chan time.Time
 	if g != (guard{}) {
 		tick = time.Tick(reloadEvery)
@@ -83,6 +85,7 @@ func (g guard) follow(ctx context.Context, signals <-chan os.Signal, log *slog.L
 		case <-tick:
 		case signal := <-signals:
 			asked = true
+			passOn.Ring()
 			log.Info("reloading", "signal", signal.String(), "users", g.rules != nil, "certificates", g.tls != nil)
 		}
 		g.rules.reload(asked, log)

@@ -11,11 +11,13 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/cluster"
 	"github.com/blockd/blockd/net/server"
 )
@@ -23,17 +25,20 @@ import (
 // Config is all that the flags say.
 type Config struct {
 	Dir string
-	// Store must have a Logger, which all parts use.
+	// Store must have the Main of Logs as its Logger, which all parts use.
 	Store  blockd.Options
 	Listen string
 	Socket Socket
 	Server server.Options
 	Access Access
 	// Cluster names no etcd for a daemon on its own.
-	Cluster cluster.Options
-	Spark   Spark
-	// Reload asks for the files of Access to be read again.
+	Cluster     cluster.Options
+	Spark       Spark
+	Logs        *Logs
+	LogSettings LogSettings
+	// Reload asks for the files of Access to be read again, and for Reread to be called.
 	Reload <-chan os.Signal
+	Reread func() (Settings, error)
 }
 
 // Run serves until ctx ends. It returns nil only if every block has been saved.
@@ -47,6 +52,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	c.Server.Logger, c.Server.Rules, c.Server.TLS = log, g.currentRules(), g.serverTLS()
+	c.Server.AccessLog, c.Server.SlowRequest = c.Logs.access, c.Logs.slowFrom
 
 	// The ports come first, so that a daemon that cannot start creates nothing, and so
 	// that callers during a restart wait in the backlog and do not use up their retries.
@@ -59,14 +65,18 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	defer c.Spark.close()
+	if err := c.Logs.apply(c.LogSettings); err != nil {
+		return err
+	}
 
 	var background sync.WaitGroup
 	defer background.Wait()
 	running, stop := context.WithCancel(context.Background())
 	defer stop()
-	paid := c.fitProcessors()
-	background.Go(func() { limitHeap(running, c.Store.Memory, paid) })
-	background.Go(func() { g.follow(running, c.Reload, log) })
+	paid, memory, reloadBell := c.fitProcessors(), new(atomic.Int64), wake.NewBell()
+	memory.Store(c.Store.Memory)
+	background.Go(func() { limitHeap(running, memory, paid) })
+	background.Go(func() { g.follow(running, c.Reload, reloadBell, log) })
 
 	store, err := blockd.Open(c.Dir, c.Store)
 	if err != nil {
@@ -74,8 +84,9 @@ func Run(ctx context.Context, c Config) error {
 	}
 	backend.Of(store).Heap.Disable() // a daemon keeps no Go values
 	c.Spark.Options.InCluster = len(c.Cluster.Etcd) > 0
+	background.Go(func() { reloader{&c, store, memory, paid}.follow(running, reloadBell) })
 	err = c.Spark.serveBeside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
-		c.Server.Extensions = []server.Extension{extension}
+		c.Server.Extensions = []server.Extension{extension, g.certificateExtension()}
 		if len(c.Cluster.Etcd) > 0 {
 			return c.serveAsNode(ctx, l, store)
 		}

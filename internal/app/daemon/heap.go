@@ -6,6 +6,7 @@ import (
 	"os"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync/atomic"
 	"time"
 
 	"github.com/blockd/blockd/internal/cgroup"
@@ -37,17 +38,14 @@ const (
 // way to what is really alive, as far as the cgroup has room beside the store. The
 // argument memory is the store's budget. Half of what was paid for processors is added
 // to the limit, and the other half to the slack.
-func limitHeap(ctx context.Context, memory, paid int64) {
+func limitHeap(ctx context.Context, memory *atomic.Int64, paid int64) {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(gcPercent)
 	}
 	if os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	ceiling := int64(math.MaxInt64)
-	if limit, ok := cgroup.MemoryLimit(); ok {
-		ceiling = max(limit-memory, heapLimit/2)
-	}
+	cgroupLimit, limited := cgroup.MemoryLimit()
 	tick := time.Tick(time.Second)
 	var (
 		before int64 // what was alive a tick ago
@@ -60,6 +58,10 @@ func limitHeap(ctx context.Context, memory, paid int64) {
 		}
 		limit := limitFor(min(alive, before) - paid/2) // one collection can take a burst of garbage for alive
 		before = alive
+		ceiling := int64(math.MaxInt64)
+		if limited {
+			ceiling = max(cgroupLimit-memory.Load(), heapLimit/2)
+		}
 		debug.SetMemoryLimit(min(limit+paid/2, ceiling))
 		// Only a collection shows that a crowd has left, and an idle daemon starts none.
 		if limit > heapLimit && quiet >= quietTicks {

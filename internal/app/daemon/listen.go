@@ -15,13 +15,22 @@ import (
 // noPort, as the address to listen on, leaves only the socket.
 const noPort = "none"
 
+func (c *Config) hasNoPort() bool { return strings.EqualFold(strings.TrimSpace(c.Listen), noPort) }
+
+func (c *Config) checkNoPort() error {
+	if c.Socket.Path == "" || len(c.Cluster.Etcd) > 0 {
+		return errors.New("--listen none needs --socket, and is not for a node of a cluster")
+	}
+	return nil
+}
+
 // listen takes the port and the socket. It returns the port's listener, and leaves the
 // socket's in c.Server, unless that is the only one.
 func (c *Config) listen(g guard) (_ net.Listener, closeAll func(), _ error) {
 	log, authenticated := c.Store.Logger, g.rules != nil
-	if strings.EqualFold(strings.TrimSpace(c.Listen), noPort) {
-		if c.Socket.Path == "" || len(c.Cluster.Etcd) > 0 {
-			return nil, nil, errors.New("--listen none needs --socket, and is not for a node of a cluster")
+	if c.hasNoPort() {
+		if err := c.checkNoPort(); err != nil {
+			return nil, nil, err
 		}
 		socket, err := c.Socket.listen(authenticated, log)
 		if err != nil {
@@ -55,6 +64,19 @@ func (c *Config) listen(g guard) (_ net.Listener, closeAll func(), _ error) {
 // listen takes a port, unless that would open it to strangers unasked. It looks at
 // the address first, so that no such port is open even for a moment.
 func (a Access) listen(flag, address string, authenticated bool, remedy string, log *slog.Logger) (_ net.Listener, exposed bool, _ error) {
+	resolved, exposed, err := a.resolve(flag, address, authenticated, remedy, log)
+	if err != nil {
+		return nil, exposed, err
+	}
+	l, err := net.ListenTCP("tcp", resolved)
+	if err != nil {
+		return nil, exposed, fmt.Errorf("%s: %w", flag, err)
+	}
+	sockopt.TuneListener(l) // callers connect long before it is served
+	return l, exposed, nil
+}
+
+func (a Access) resolve(flag, address string, authenticated bool, remedy string, log *slog.Logger) (_ *net.TCPAddr, exposed bool, _ error) {
 	if address == "" { // that would be every interface
 		return nil, false, errors.New("the address to listen on is empty: use one such as 127.0.0.1:7070")
 	}
@@ -69,12 +91,7 @@ func (a Access) listen(flag, address string, authenticated bool, remedy string, 
 		}
 		log.Warn("listening beyond loopback without authentication: whoever can connect may read and delete data", "address", address)
 	}
-	l, err := net.ListenTCP("tcp", resolved)
-	if err != nil {
-		return nil, exposed, fmt.Errorf("%s: %w", flag, err)
-	}
-	sockopt.TuneListener(l) // callers connect long before it is served
-	return l, exposed, nil
+	return resolved, exposed, nil
 }
 
 // A Socket is the Unix socket to serve beside the port, unless Path is empty.

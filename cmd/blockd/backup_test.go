@@ -1,0 +1,217 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/certtest"
+	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/net/client"
+)
+
+// A churn keeps replacing some blocks, so that the store spills and compacts all the time. A
+// block's bytes say which of its id's versions it is.
+type churn struct {
+	acknowledged [200]atomic.Int64
+	stop         func()
+}
+
+func churnID(i int) string { return fmt.Sprint("churn/../", i) }
+
+func churnData(i int, version int64) []byte {
+	return append(fmt.Appendf(nil, "%12d", version), blocktest.Data(uint64(version)<<8+uint64(i), 1000<<(i%9))...)
+}
+
+func startChurn(t *testing.T, c *client.Client) *churn {
+	ch := new(churn)
+	put := func(i int) error {
+		err := c.Put(t.Context(), churnID(i), churnData(i, ch.acknowledged[i].Load()+1))
+		ch.acknowledged[i].Add(1)
+		return err
+	}
+	for i := range &ch.acknowledged {
+		must(t, put(i))
+	}
+	var stopped atomic.Bool
+	var running sync.WaitGroup
+	running.Go(func() {
+		for !stopped.Load() {
+			if err := put(rand.IntN(len(ch.acknowledged))); err != nil {
+				t.Error(err)
+				return
+			}
+		}
+	})
+	ch.stop = func() {
+		stopped.Store(true)
+		running.Wait()
+	}
+	return ch
+}
+
+func (ch *churn) now() (versions []int64) {
+	for i := range &ch.acknowledged {
+		versions = append(versions, ch.acknowledged[i].Load())
+	}
+	return versions
+}
+
+// wantVersions checks that a daemon has each block whole, in a version or a later one.
+func wantVersions(t *testing.T, d *daemontest.Daemon, least []int64) {
+	t.Helper()
+	c := d.Client()
+	for i := range least {
+		must(t, c.View(t.Context(), churnID(i), func(got []byte) error {
+			var version int64
+			if _, err := fmt.Sscan(string(got[:12]), &version); err != nil || version < least[i] || !bytes.Equal(got, churnData(i, version)) {
+				return fmt.Errorf("%s has version %d or other bytes, and had %d at least", churnID(i), version, least[i])
+			}
+			return nil
+		}))
+	}
+}
+
+func TestABackupTakenUnderLoadRestoresWhole(t *testing.T) {
+	work := t.TempDir()
+	key, to := writeFile(t, work+"/key", strings.Repeat("ab", blockd.KeySize)), work+"/new/backup"
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--dir", t.TempDir(), "--memory", "4m", "--disk", "40m", "--key-file", key, "--sync-every", "0"))
+	u := as(t, "--server", d.URL)
+	u.ok("a plain secret", "put", "expiring", "--ttl", "7d")
+	u.ok("", "put", "doomed")
+	ch := startChurn(t, d.Client())
+	defer ch.stop()
+	for round := range 3 {
+		least := ch.now()
+		u.ok("", "backup", to)
+		as(t, "--dir", to, "--key-file", key).ok("", "check")
+		restored := daemontest.Start(t, daemontest.Serve(t, to, "--key-file", key))
+		wantVersions(t, restored, least)
+		copied := as(t, "--server", restored.URL)
+		if got, want := decode[blockd.Info](t, copied.ok("", "stat", "expiring", "--json")), decode[blockd.Info](t, u.ok("", "stat", "expiring", "--json")); !got.Expires.Equal(want.Expires) {
+			t.Errorf("the copy expires at %v, and the block at %v", got.Expires, want.Expires)
+		}
+		if round == 0 {
+			copied.ok("", "stat", "doomed")
+			u.ok("", "rm", "doomed")
+		} else {
+			copied.fails(1, "not found", "stat", "doomed")
+		}
+		u.fails(1, "in use", "backup", to)
+		restored.Stop()
+	}
+	as(t, "--dir", to).fails(1, "no key is given", "ls")
+	for _, path := range blocktest.Segments(t, to) {
+		if content, err := os.ReadFile(path); err != nil || bytes.Contains(content, []byte("plain secret")) || bytes.Contains(content, []byte("expiring")) {
+			t.Errorf("%s is not encrypted: %v", path, err)
+		}
+	}
+}
+
+func TestARepeatedBackupSendsOnlyTheChanges(t *testing.T) {
+	eachWay(t, func(t *testing.T, u user) {
+		to := t.TempDir()
+		backUp := func() int64 { return decode[blockd.BackupReport](t, u.ok("", "backup", to, "--json")).Sent }
+		u.ok(string(blocktest.Data(1, 5<<20)), "put", "large")
+		u.ok(string(blocktest.Data(2, 1<<20)), "put", "small")
+		first, unchanged := backUp(), backUp()
+		u.ok(string(blocktest.Data(3, 10<<10)), "put", "new")
+		u.ok("", "rm", "small")
+		if changes := backUp(); first < 6<<20 || unchanged > 1<<10 || changes < 10<<10 || changes > 12<<10 {
+			t.Errorf("the backups sent %d, %d and %d bytes", first, unchanged, changes)
+		}
+		as(t, "--dir", to).prints("large\nnew\n", "ls")
+	})
+}
+
+func TestABackupIsForAdminsAndOverwritesNothingElse(t *testing.T) {
+	work, source, authority := t.TempDir(), t.TempDir(), certtest.New()
+	users, socket := work+"/users.toml", daemontest.SocketPath(t)
+	cert, key := pemFiles(t, work, authority, "server")
+	token, writer := addUser(t, users, "root", "--admin"), addUser(t, users, "writer", "--modify", "")
+	d := daemontest.Start(t, daemontest.Serve(t, source, "--users", users, "--tls-cert", cert, "--tls-key", key, "--socket", socket))
+	overTLS := []string{"--server", d.URL, "--tls-ca", writeFile(t, work+"/ca.pem", string(authority.Cert))}
+	admin, to := as(t, append(overTLS, "--token", token)...), filepath.Join(t.TempDir(), "backup")
+	as(t, "--server", "unix://"+socket, "--token", writer).fails(1, "may not control", "backup", to)
+	admin.ok("", "backup", to)
+	as(t, "--server", "unix://"+socket, "--token", token).ok("", "backup", to)
+	as(t, "--dir", to).prints("", "ls")
+
+	other := t.TempDir()
+	as(t, "--dir", other).ok("x", "put", "a")
+	as(t, "--dir", other).fails(1, "backup of another store", "backup", to)
+	as(t, "--dir", other, "--dir", to).fails(1, "another store", "ls")
+	for _, occupied := range []string{other, source, work} {
+		admin.fails(1, "is no backup", "backup", occupied)
+	}
+	as(t, "--dir", other).prints("x", "get", "a")
+	if status, _ := ask(t, d, token, "POST", "/v1/backup"); status != 400 {
+		t.Errorf("an empty request got %d", status)
+	}
+}
+
+func TestADiskIsEmptiedUnderLoadAndThenRemoved(t *testing.T) {
+	leaving, staying := filepath.Join(t.TempDir(), "leaving"), t.TempDir()
+	d := daemontest.Start(t, daemontest.Serve(t, leaving, "--dir", staying, "--memory", "4m", "--disk", "40m"))
+	u, ch := as(t, "--server", d.URL), startChurn(t, d.Client())
+	defer ch.stop()
+	u.fails(2, "none of the store's directories", "vacate", t.TempDir())
+	u.ok("", "vacate", leaving)
+	u.fails(2, "only directory", "vacate", staying)
+	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", d.PID()))
+	for _, descriptor := range descriptors {
+		if path, _ := os.Readlink(descriptor); strings.HasPrefix(path, leaving) {
+			t.Errorf("the daemon still has %s open", path)
+		}
+	}
+	must(t, os.RemoveAll(leaving))
+	ch.stop()
+	wantVersions(t, d, ch.now())
+	wantStatus(t, u, "Nothing is wrong.")
+
+	d.Stop()
+	d = daemontest.Start(t, daemontest.Serve(t, staying))
+	wantVersions(t, d, ch.now())
+	wantStatus(t, as(t, "--server", d.URL), "Nothing is wrong.")
+}
+
+func TestACleanRestartRemembersWhatIsHot(t *testing.T) {
+	for name, limit := range map[string][]string{"disk": {"--disk", "16m"}, "quota": {"--quota", "q/=14m"}} {
+		t.Run(name, func(t *testing.T) {
+			dir, data := t.TempDir(), blocktest.Data(1, 10<<10)
+			start := func() (*daemontest.Daemon, *client.Client) {
+				d := daemontest.Start(t, daemontest.Serve(t, dir, append(limit, "--when-full", "evict", "--memory", "8m")...))
+				return d, d.Client()
+			}
+			putMany := func(c *client.Client, prefix string, n int) {
+				for i := range n {
+					must(t, c.Put(t.Context(), fmt.Sprint(prefix, i), data))
+				}
+			}
+			d, c := start()
+			putMany(c, "q/hot/", 40) // the oldest, and so the first to go if nothing is known of them
+			for i := range 5 * 40 {
+				must(t, c.View(t.Context(), fmt.Sprint("q/hot/", i%40), func([]byte) error { return nil }))
+			}
+			putMany(c, "q/cold/", 1000)
+			d.Stop()
+
+			d, c = start()
+			putMany(c, "q/new/", 1000)
+			left := func(prefix string) int {
+				return strings.Count(as(t, "--server", d.URL).ok("", "ls", prefix).Stdout, "\n")
+			}
+			if hot, cold := left("q/hot/"), left("q/cold/"); hot != 40 || cold > 600 {
+				t.Errorf("%d of 40 hot blocks are left, and %d of 1,000 cold ones", hot, cold)
+			}
+		})
+	}
+}
