@@ -28,13 +28,14 @@ type handler struct {
 	extensions  []Extension
 	netHTTPOnly bool
 
-	native  *nativeShared
-	conns   *listener
-	summing chan struct{} // a slot for each sum of usage
-	meters  *meters
-	log     *slog.Logger
-	noisy   *slog.Logger // for what a caller can cause at will
-	watch   diagnosis.Watch
+	native   *nativeShared
+	conns    *listener
+	summing  chan struct{} // a slot for each sum of usage
+	meters   *meters
+	log      *slog.Logger
+	noisy    *slog.Logger // for what a caller can cause at will
+	deferred *slog.Logger // noisy, for a goroutine that may hold locks
+	watch    diagnosis.Watch
 
 	accessLog   *slog.Logger
 	slowRequest func() time.Duration
@@ -42,7 +43,7 @@ type handler struct {
 
 func newHandler(store Store, options Options, log *slog.Logger, conns *listener) (h *handler, err error) {
 	h = &handler{
-		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log),
+		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log), deferred: throttle.Deferred(log),
 		routes: routesWith(options.Extensions), extensions: options.Extensions, netHTTPOnly: options.netHTTPOnly,
 		summing: make(chan struct{}, usageAtOnce), accessLog: options.AccessLog, slowRequest: options.SlowRequest,
 	}

@@ -97,7 +97,7 @@ func (h suite) TestLifeOfABlock(t *testing.T) {
 	first := p.do(201, "PUT /v1/blocks/a", nil).header.Get("ETag")
 	p.wantBlock("a", nil)
 	p.do(412, "PUT /v1/blocks/a", page, "If-None-Match: *")
-	etag := p.do(204, "PUT /v1/blocks/a?level=Disk&durable=TRUE&ttl=1H", page, "Content-Type: text/html").header.Get("ETag")
+	etag := p.do(204, "PUT /v1/blocks/a?level=Disk&durable=TRUE&ttl=7D", page, "Content-Type: text/html").header.Get("ETag")
 	if etag == first {
 		t.Errorf("two versions have the ETag %s", etag)
 	}

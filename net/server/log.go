@@ -56,7 +56,7 @@ func (h *handler) logExchange(e exchange) {
 		return
 	}
 	if limit := h.slowRequest(); limit > 0 && e.took >= limit {
-		h.noisy.LogAttrs(context.Background(), slog.LevelWarn, "slow request", e.facts(h.rightsOf(e.caller))...)
+		h.deferred.LogAttrs(context.Background(), slog.LevelWarn, "slow request", e.facts(h.rightsOf(e.caller))...)
 	}
 }
 

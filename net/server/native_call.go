@@ -25,9 +25,11 @@ type call struct {
 	ctx     context.Context
 	arrival uint64
 	began   time.Duration
+	action  action // of the latest check of its rights
 	rights  *auth.Rights
 	alone   bool   // the reading goroutine serves it
 	absence uint64 // of that goroutine from its post
+	failure error  // that it is answered with
 	part    part   // what is to be sent next
 
 	// The session's lock guards these.
@@ -56,6 +58,7 @@ func newCall(s *session, m *frame.Message) *call {
 
 // permit checks an action against the rights that c's caller has now.
 func (c *call) permit(a action, name, subject string) (*auth.Rights, error) {
+	c.action = a
 	return c.session.handler.permit(&c.session.caller, a, name, subject)
 }
 
@@ -102,6 +105,7 @@ func (c *call) reply(m *frame.Message) {
 func (c *call) finish(err error) {
 	if err != nil {
 		refusal := wire.ErrorOf(err)
+		c.failure = refusal
 		c.session.handler.report(c.ctx, refusal, c.request.Type.String(), c.request.ID)
 		text := strings.ToValidUTF8(refusal.Message[:min(len(refusal.Message), maxErrorText)], "")
 		c.part.reset()
@@ -128,7 +132,7 @@ func (c *call) send() error {
 func (c *call) end() {
 	s := c.session
 	if timer := s.native.timers[c.request.Type]; timer != nil {
-		timer.since(c.began)
+		s.handler.logExchange(exchange{"native", c.request.Type.String(), c.request.ID, c.action, &s.caller, c.failure, timer.since(c.began)})
 	}
 	c.handle.release()
 	c.freeEager()

@@ -162,6 +162,7 @@ func Serve(ctx context.Context, l net.Listener, store Store, options Options) er
 	}
 	h.native = newNativeShared(serving, requests, task, h.meters)
 	srv.Handler = http.HandlerFunc(h.serveOrTakeBack)
+	defer throttle.Flush(h.deferred)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() { h.keepWatching(serving) })

@@ -6,10 +6,10 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/duration"
 )
 
 // DecodePut reads the options of a put. It checks the spelling only: whether the
@@ -27,8 +27,8 @@ func DecodePut(query url.Values, header http.Header) (o backend.PutOptions, err 
 	}
 	o.HasTTL = query.Has("ttl")
 	if o.HasTTL {
-		if o.TTL, err = time.ParseDuration(word(query, "ttl")); err != nil {
-			return o, badValue(query, "ttl", "a duration such as 90s or 12h")
+		if o.TTL, err = duration.Parse(query.Get("ttl")); err != nil {
+			return o, badValue(query, "ttl", duration.Examples)
 		}
 	}
 	o.HasSize = query.Has("size")

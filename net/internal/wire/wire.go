@@ -15,6 +15,7 @@ import (
 const (
 	BlockPath  = "/v1/blocks/"
 	BlocksPath = "/v1/blocks"
+	BackupPath = "/v1/backup"
 	SyncPath   = "/v1/sync"
 	StatusPath = "/v1/status"
 	NativePath = "/v1/native"
