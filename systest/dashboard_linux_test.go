@@ -126,7 +126,7 @@ func TestTheHeadlineIsTheWorstThingThatIsTrue(t *testing.T) {
 	b.want("scrollY > 0 && document.getElementById('headline').getBoundingClientRect().top", "0")
 	b.want("/failed to fetch|TypeError/i.test(document.body.innerText)", "false")
 
-	d = daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--disk", "8m", "--when-full", "evict", "--listen", strings.TrimPrefix(d.URL, "http://")))
+	daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--disk", "8m", "--when-full", "evict", "--listen", strings.TrimPrefix(d.URL, "http://")))
 	b.shows("headline", "Nothing is wrong.")
 	for i := range 200 {
 		must(t, c.Put(t.Context(), fmt.Sprint("a/", i), data))

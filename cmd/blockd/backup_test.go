@@ -15,6 +15,7 @@ import (
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 	"github.com/blockd/blockd/internal/testkit/certtest"
 	"github.com/blockd/blockd/internal/testkit/daemontest"
+	"github.com/blockd/blockd/internal/testkit/relay"
 	"github.com/blockd/blockd/net/client"
 )
 
@@ -130,6 +131,35 @@ func TestARepeatedBackupSendsOnlyTheChanges(t *testing.T) {
 		}
 		as(t, "--dir", to).prints("large\nnew\n", "ls")
 	})
+}
+
+func TestABackupWhoseConnectionBreaksLeavesTheLast(t *testing.T) {
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir()))
+	between := relay.Start(t, strings.TrimPrefix(d.URL, "http://"))
+	u, to := as(t, "--server", d.URL), t.TempDir()
+	generations := []string{string(blocktest.Data(1, 3<<20)), string(blocktest.Data(2, 3<<20))}
+	putAll := func(content string) {
+		for _, id := range []string{"a", "b", "c"} {
+			u.ok(content, "put", id)
+		}
+	}
+	putAll(generations[0])
+	u.ok("", "backup", to)
+	putAll(generations[1])
+	between.Meddle(func(way relay.Way, _ []byte) relay.Fate { return relay.Fate{Cut: between.Bytes(way) > 7<<20} })
+	as(t, "--server", between.Addr).fails(1, "broke off", "backup", to)
+	as(t, "--dir", to).ok("", "check")
+	as(t, "--dir", to).prints(generations[0], "get", "a")
+
+	var r daemontest.Result
+	blocktest.Eventually(t, "the daemon has ended the first", func() bool {
+		r = u.run("", "backup", to, "--json")
+		return r.Code == 0
+	})
+	if sent := decode[blockd.BackupReport](t, r).Sent; sent > 4<<20 {
+		t.Errorf("the next try sent %d bytes", sent)
+	}
+	as(t, "--dir", to).prints(generations[1], "get", "a")
 }
 
 func TestABackupIsForAdminsAndOverwritesNothingElse(t *testing.T) {

@@ -62,9 +62,6 @@ func (c *serveCmd) Run(in invocation) (err error) {
 		Socket: daemon.Socket{Path: string(c.Socket), Mode: fs.FileMode(c.SocketMode)},
 		Server: server.Options{AllowHosts: c.Access.AllowHost, Bazel: c.Bazel, BazelDigest: c.BazelDigest},
 	}
-	if c.Quota != nil && c.Cluster.Etcd != nil {
-		return usageError("--quota is not for a node of a cluster")
-	}
 	if d.Store.Key, err = c.key(in); err != nil {
 		return err
 	}

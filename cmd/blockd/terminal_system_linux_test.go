@@ -98,11 +98,11 @@ func inShell(t *testing.T, shell string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func TestATerminalShowsTheProgressOfOneLargeFile(t *testing.T) {
+func TestATerminalShowsTheProgressOfOneLargeFileAndOfABackup(t *testing.T) {
 	dir, file := t.TempDir(), writeFile(t, filepath.Join(t.TempDir(), "large"), string(blocktest.Data(1, 20<<20)))
-	for _, args := range [][]string{{"put", "large", file}, {"get", "large", file + ".copy"}} {
+	for _, args := range [][]string{{"put", "large", file}, {"get", "large", file + ".copy"}, {"backup", t.TempDir()}} {
 		cmd := daemontest.Command(t, append(args, "--dir", dir)...)
-		onTerminal(t, cmd).shows("20 MiB")
+		onTerminal(t, cmd).shows("% |")
 		must(t, cmd.Wait())
 	}
 }

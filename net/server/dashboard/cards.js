@@ -33,8 +33,8 @@ const refused = (s) => (s.quotas ?? []).reduce((sum, q) => sum + q.refused, s.re
 
 export function showDisk(s) {
   budget($("disk"), {
-    title: s.disk_limit ? `${bytes(s.disk_allocated)} of ${bytes(s.disk_limit)}` : `${bytes(s.disk_allocated)}, with no limit`,
-    note: s.evict_when_full ? "evicts when full" : "refuses puts when full", limit: s.disk_limit || s.disk_allocated, parts: [
+    title: s.disk_limit ? `${bytes(s.disk_allocated)} of ${bytes(s.disk_limit)}` : `${bytes(s.disk_allocated)}, and ${bytes(s.disk_free)} free`,
+    note: s.evict_when_full ? "evicts when full" : "refuses puts when full", limit: s.disk_limit || s.disk_allocated + s.disk_free, parts: [
       { name: "blocks", size: s.disk_used, color: "blue" },
       { name: "room for new ones", size: Math.max(s.disk_allocated - s.disk_used, 0), color: "sky" },
     ],
@@ -73,7 +73,7 @@ export function showRates(s) {
 export function showCluster(c) {
   const { blocks, short, checked } = c.health, { state, used, quota } = c.etcd;
   const replicas = !checked ? "The replicas have not been counted yet." : short ? `${number(short)} of ${count(blocks, "block")} lack replicas.` :
-    `No replica is missing, of ${count(blocks, "block")} at ${new Date(checked).toLocaleTimeString()}.`;
+    `No replica is missing. The last count, at ${new Date(checked).toLocaleTimeString()}, found ${count(blocks, "block")}.`;
   const etcd = state === "down" ? "etcd is down, so this is what was last known." : `etcd is ${state}${quota ? `, and uses ${bytes(used)} of ${bytes(quota)}` : ""}.`;
   $("cluster").hidden = false;
   show($("health"), element("span", short ? "bad" : "", replicas), " ", element("span", state === "up" ? "" : "bad", etcd));

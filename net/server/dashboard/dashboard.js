@@ -36,7 +36,7 @@ every(1000, async () => {
   try {
     const [s, caller] = await Promise.all([ask(address("v1/status")), ask(address("v1/caller"))]);
     lastHeard = new Date();
-    show($("summary"), `${count(s.blocks, "block")}, ${number(s.memory_blocks)} in memory · ${count(s.server.connections, "connection")}`);
+    show($("summary"), `${count(s.blocks, "block")}, ${number(Math.min(s.memory_blocks, s.blocks))} in memory · ${count(s.server.connections, "connection")}`);
     showProblems(s.problems);
     showCaller(caller);
     [showMemory, showDisk, showRates, showQuotas, showSpark].forEach((card) => card(s, caller));
