@@ -14,7 +14,7 @@ import (
 // A Quota bounds the blocks whose ids start with a prefix, in memory and on disk together.
 // It sets nothing aside for them: Options.Disk and Options.Memory apply as to all others.
 // On a node of a cluster it bounds the replicas that this node holds, and its TTL applies
-// to the puts that the node serves.
+// to the puts that this node is asked for.
 type Quota struct {
 	// Prefix must be a valid id, and must not start with another quota's.
 	Prefix string

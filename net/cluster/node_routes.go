@@ -24,7 +24,7 @@ func (n *Node) extension() server.Extension {
 			return json.RawMessage("{}"), do(ctx, rest)
 		}}
 	}
-	return server.Extension{Name: "cluster", Metrics: figures.Collector(n.measure), Routes: []server.Route{
+	return server.Extension{Name: "cluster", Problems: n.problems, Metrics: figures.Collector(n.measure), Routes: []server.Route{
 		{Method: http.MethodGet, AnyUser: true, Serve: func(ctx context.Context, _ string) (json.RawMessage, error) {
 			return json.Marshal(n.Status(ctx))
 		}},

@@ -23,7 +23,7 @@ import (
 // asks for. If it fails, nothing has changed; only after [blockd.ErrUnavailable] is
 // that not known.
 func (n *Node) Put(ctx context.Context, id string, data []byte, options ...blockd.PutOption) error {
-	return backend.Failed("put", id, n.put(ctx, id, data, backend.Apply(options), anywhere))
+	return backend.Failed("put", id, n.put(ctx, id, data, n.putOptions(id, options), anywhere))
 }
 
 func (n *Node) put(ctx context.Context, id string, data []byte, o backend.PutOptions, where placement) error {

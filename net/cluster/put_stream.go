@@ -17,7 +17,7 @@ import (
 // Create starts a block of any size, whose replicas stream to their nodes as it is
 // written. One that fails on the way is copied from another at Commit.
 func (n *Node) Create(ctx context.Context, id string, options ...blockd.PutOption) (*blockd.Writer, error) {
-	p, err := n.beginPut(ctx, id, backend.Apply(options), anywhere)
+	p, err := n.beginPut(ctx, id, n.putOptions(id, options), anywhere)
 	if err != nil {
 		return nil, backend.Failed("put", id, err)
 	}

@@ -9,9 +9,9 @@ import (
 	"github.com/blockd/blockd/internal/diagnosis"
 )
 
-// Problems says in words what the node last knew to be wrong with the cluster.
-func (h hosted) Problems() (problems []diagnosis.Problem) {
-	s := h.node.KnownStatus()
+// problems says in words what the node last knew to be wrong with the cluster.
+func (n *Node) problems() (problems []diagnosis.Problem) {
+	s := n.KnownStatus()
 	add := func(severity diagnosis.Severity, remedy, format string, args ...any) {
 		problems = append(problems, diagnosis.Problem{Severity: severity, What: fmt.Sprintf(format, args...), Remedy: remedy})
 	}

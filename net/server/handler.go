@@ -14,14 +14,13 @@ import (
 
 // A handler is what all the requests of a server share, in either protocol.
 type handler struct {
-	store     Store
-	own       *blockd.Store // the one on this host, or nil if that is not known
-	local     bool          // the store never waits to say where a block is
-	host      peer.Host     // nil outside a cluster
-	readier   readier       // likewise
-	diagnoser diagnoser     // likewise
-	rules     func() *auth.Rules
-	hosts     []string
+	store   Store
+	own     *blockd.Store // the one on this host, or nil if that is not known
+	local   bool          // the store never waits to say where a block is
+	host    peer.Host     // nil outside a cluster
+	readier readier       // likewise
+	rules   func() *auth.Rules
+	hosts   []string
 
 	routes      []route
 	timers      []timer // by route
@@ -49,7 +48,6 @@ func newHandler(store Store, options Options, log *slog.Logger, conns *listener)
 	}
 	h.host, _ = store.(peer.Host)
 	h.readier, _ = store.(readier)
-	h.diagnoser, _ = store.(diagnoser)
 	if h.own, _ = store.(*blockd.Store); h.host != nil {
 		_, h.own = h.host.Peering()
 	}

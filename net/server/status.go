@@ -49,15 +49,9 @@ func (h *handler) figures() (json.RawMessage, error) {
 	return object, nil
 }
 
-// A diagnoser is a store that knows more of what is wrong than its figures show, as a cluster's node does.
-type diagnoser interface{ Problems() []Problem }
-
 // problems returns the worst first.
 func (h *handler) problems(stats blockd.Stats) []Problem {
 	all := append([]Problem{}, h.watch.Problems(stats, time.Now())...)
-	if h.diagnoser != nil {
-		all = append(all, h.diagnoser.Problems()...)
-	}
 	for _, e := range h.extensions {
 		if e.Problems != nil {
 			all = append(all, e.Problems()...)
