@@ -62,7 +62,7 @@ func cpuOf(etcd etcdServer, nodes []node) (time.Duration, error) {
 func putTiny(env *harness.Env, nodes []node, blocks int) error {
 	loop := harness.Loop{Workers: manyCallers, Ops: blocks}
 	_, err := loop.Run(func(_, i int) error { return nodes[i%len(nodes)].Put("tiny/"+blockID(i), payload(i, 100)) })
-	return errors.Join(err, nodes[0].Client.Sync(env.Ctx))
+	return errors.Join(err, nodes[0].Sync(env.Ctx))
 }
 
 // loseLastNode returns how many replicas that node had, and how long their repair took once
@@ -71,7 +71,7 @@ func loseLastNode(env *harness.Env, nodes []node) (lost int64, took time.Duratio
 	survivors, victim := nodes[:len(nodes)-1], nodes[len(nodes)-1]
 	held := func(nodes ...node) (total int64) {
 		for _, n := range nodes {
-			stats, statsErr := n.Client.Stats(env.Ctx)
+			stats, statsErr := n.Stats(env.Ctx)
 			total, err = total+stats.Blocks, errors.Join(err, statsErr)
 		}
 		return total
@@ -173,7 +173,7 @@ func catalogueOf(env *harness.Env, entries int) (contenders, error) {
 		nodes = append(nodes, n)
 	}
 	start, listed := time.Now(), 0
-	for _, err := range nodes[0].Client.List(env.Ctx, "") {
+	for _, err := range nodes[0].List(env.Ctx, "") {
 		if err != nil {
 			return nil, err
 		}
