@@ -94,7 +94,7 @@ func (j *Journal) Record(ctx context.Context, notes ...Note) error {
 	j.mu.Lock()
 	for _, n := range notes {
 		if old := j.pending[n.ID]; n.Stamp > old.Stamp && j.pendingBytes < maxPending {
-			n.Entry = slices.Clone(n.Entry)
+			n.ID, n.Entry = strings.Clone(n.ID), slices.Clone(n.Entry) // they may be parts of a whole request
 			j.pending[n.ID] = n
 			j.pendingBytes += n.Size()
 		}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"reflect"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -186,5 +187,43 @@ func TestASheetOfVersionOneIsRead(t *testing.T) {
 	}
 	if got := want.Append(journal.Header(6)); !bytes.Equal(got, sheet) {
 		t.Errorf("it is now written as %q", got)
+	}
+}
+
+// Each durable put leaves a run, and a merge that took the square of their number would fall
+// ever further behind.
+func TestMergingManyRunsCostsAboutWhatWritingThemDid(t *testing.T) {
+	const runs = 500
+	r := open(t, blockd.Options{Memory: 8 << 20})
+	writing := mallocsOf(func() {
+		for i := range runs {
+			must(t, r.Record(r.ctx, journal.Note{ID: fmt.Sprint(i), Stamp: 1}))
+			must(t, r.Flush(r.ctx))
+		}
+	})
+	merging := mallocsOf(func() { must(t, r.Tidy(r.ctx, 0)) })
+	if merging > 10*writing || len(r.all("")) != runs {
+		t.Errorf("%d allocations to write, %d to merge, and %d notes", writing, merging, len(r.all("")))
+	}
+}
+
+func mallocsOf(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.Mallocs - before.Mallocs
+}
+
+func TestForgettingANoteUncoversNoOlderOne(t *testing.T) {
+	r := open(t, blockd.Options{Memory: 8 << 20})
+	must(t, r.RecordDurably(r.ctx, journal.Note{ID: "a", Stamp: 1, Generation: 7, Entry: make([]byte, 10_000)}))
+	must(t, r.RecordDurably(r.ctx, journal.Note{ID: "a", Stamp: 2, Retired: 7}))
+	for i := range 12 {
+		must(t, r.RecordDurably(r.ctx, journal.Note{ID: fmt.Sprint("later/", i), Stamp: 9}))
+	}
+	must(t, r.Tidy(r.ctx, 5))
+	if h, err := r.Holding(r.ctx, "a"); err != nil || h.Note.Generation != 0 {
+		t.Errorf("the deleted block has the generation %d: %v", h.Note.Generation, err)
 	}
 }

@@ -14,8 +14,8 @@ import (
 // maxRuns is how many runs are left unmerged.
 const maxRuns = 10
 
-// Tidy merges the smaller runs if there are many. Each merge forgets the notes up to a
-// stamp whose replicas are not here.
+// Tidy merges the smaller runs if there are many. A merge of all runs forgets the notes up
+// to a stamp whose replicas are not here.
 func (j *Journal) Tidy(ctx context.Context, forgetUpTo Stamp) error {
 	return j.merge(ctx, forgetUpTo, func(runs []run, sizes map[run]int64) []run {
 		if len(runs) <= maxRuns {
@@ -45,9 +45,13 @@ func (j *Journal) merge(ctx context.Context, forgetUpTo Stamp, choose func([]run
 		return err
 	}
 	defer j.merging.Give()
-	from := choose(j.finishedRuns())
+	all, sizes := j.finishedRuns()
+	from := choose(all, sizes)
 	if len(from) == 0 {
 		return nil
+	}
+	if len(from) < len(all) { // an older note in another run would count again
+		forgetUpTo = 0
 	}
 	const worthASync = 8 * sheetSize
 	to, finish := j.beginRun()

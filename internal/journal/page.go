@@ -45,17 +45,21 @@ func (j *Journal) page(ctx context.Context, after string) (notes []Note, last st
 	return latestOf(append(notes, stored...)), last, err
 }
 
-// pageOf reads the next sheet of each run, as far as the one that ends first.
+// pageOf reads the next sheet of each run, as far as the first to end that another follows.
+// So any number of small runs make one page.
 func (j *Journal) pageOf(ctx context.Context, runs []run, after string) (notes []Note, last string, err error) {
 	var sheets []string
 	for _, r := range runs {
-		prefix := r.prefix()
+		prefix, next := r.prefix(), ""
 		for info, err := range j.store.List(ctx, prefix, blockd.After(prefix+after)) {
 			if err != nil {
 				return nil, "", err
 			}
-			sheets = append(sheets, info.ID)
-			if end := info.ID[len(prefix):]; last == "" || end < last {
+			if next == "" {
+				next, sheets = info.ID, append(sheets, info.ID)
+				continue
+			}
+			if end := next[len(prefix):]; last == "" || end < last {
 				last = end
 			}
 			break
