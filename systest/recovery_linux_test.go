@@ -120,6 +120,9 @@ func TestEveryDurableBlockOutlivesEtcd(t *testing.T) {
 		t.Fatalf("%+v", r)
 	}
 	f.awaitReady(left...)
+	if r := daemontest.Run(t, daemontest.Command(t, "status", "--server", left[0].URL)); !strings.Contains(r.Stdout, "recovery found ") {
+		t.Errorf("%+v", r)
+	}
 
 	c, present := left[1].Client(), 0
 	for _, w := range writers {

@@ -31,6 +31,8 @@ const (
 	Upload
 	// Reconcile is the turn to compare a node's replicas with the catalogue.
 	Reconcile
+	// Repair is held while a node brings one id to its number of replicas.
+	Repair
 	// Replica is a node's sole right to add or drop its replica of one id. It is held
 	// while that replica is copied.
 	Replica

@@ -83,6 +83,9 @@ func (n *Node) commit(ctx context.Context, c *change) (entry, error) {
 	if err := n.mayAskEtcd(ctx); err != nil {
 		return entry{}, err
 	}
+	if c.to.exists() && !c.fresh {
+		c.to.born = cmp.Or(c.to.born, journal.At(n.journal.Seen().Era(), c.revision))
+	}
 	n.changes.add(c)
 	sent, err := n.changes.await(ctx, c)
 	if err != nil && sent {
@@ -178,8 +181,8 @@ func (n *Node) announce(batch []*change) {
 
 func (n *Node) noticeOf(c *change) notice {
 	old, now := c.entry, c.to
-	now.revision = c.answeredAt
-	told := notice{note: n.noteOn(c.id, now, c.answeredAt), to: now.holders}
+	now.id, now.revision = c.id, c.answeredAt
+	told := notice{note: n.noteOn(now), to: now.holders}
 	if old.generation != now.generation {
 		told.note.Retired = old.generation
 	}
@@ -188,8 +191,11 @@ func (n *Node) noticeOf(c *change) notice {
 			told.to = append(slices.Clip(told.to), holder)
 		}
 	}
-	if c.fresh && now.flags&durable != 0 {
+	switch {
+	case c.fresh && now.flags&durable != 0:
 		told.durable, told.parcels = true, &c.parcels
+	case c.fresh && old.exists() && old.level != blockd.MemoryOnly && now.level != blockd.MemoryOnly:
+		told.durable = true // a crash must not leave the journals with a version that is gone
 	}
 	return told
 }

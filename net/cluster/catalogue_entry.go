@@ -26,6 +26,9 @@ type entry struct {
 	want       int     // how many replicas it should have
 	holders    []int64 // the numbers of the nodes that have one
 	flags      entryFlags
+	// born is when this generation was put. It is zero until the entry is first written again,
+	// which would otherwise make an old version look new to a recovery.
+	born journal.Stamp
 
 	revision int64 // at which it was last changed
 	lost     bool  // set by a change that leaves no member with a replica; it is not stored
@@ -74,8 +77,11 @@ func (e entry) encode() []byte {
 	for _, field := range append([]int64{int64(e.generation), e.size, e.expiry, int64(len(e.holders))}, e.holders...) {
 		b = binary.AppendUvarint(b, uint64(field))
 	}
-	if e.flags != 0 {
+	if e.flags != 0 || e.born != 0 {
 		b = binary.AppendUvarint(b, uint64(e.flags))
+	}
+	if e.born != 0 {
+		b = binary.AppendUvarint(b, uint64(e.born))
 	}
 	return b
 }
@@ -92,13 +98,12 @@ func decodeEntry(id string, b []byte) (entry, error) {
 	if len(fields) < 4 || b[0] != formatVersion || fields[0] == 0 || fields[1] < 0 || fields[3] < 1 || fields[3] > int64(len(fields)-4) {
 		return entry{}, fmt.Errorf("etcd has an entry for %q that this release cannot read", id)
 	}
-	var flags entryFlags
-	if rest := fields[4+fields[3]:]; len(rest) > 0 {
-		flags = entryFlags(rest[0])
-	}
+	var optional [2]int64
+	copy(optional[:], fields[4+fields[3]:])
 	return entry{
 		id: id, level: blockd.Level(b[1]), placement: placement(b[2]), want: int(b[3]), checksum: binary.LittleEndian.Uint64(b[4:]),
-		generation: uint64(fields[0]), size: fields[1], expiry: fields[2], holders: fields[4:][:fields[3]], flags: flags,
+		generation: uint64(fields[0]), size: fields[1], expiry: fields[2], holders: fields[4:][:fields[3]],
+		flags: entryFlags(optional[0]), born: journal.Stamp(optional[1]),
 	}, nil
 }
 
@@ -133,13 +138,16 @@ func (n *Node) info(e entry, tier blockd.Tier) blockd.Info {
 	return info
 }
 
-// noteOn describes an id whose entry, which may be missing, was read at a revision.
-func (n *Node) noteOn(id string, e entry, readAt int64) journal.Note {
-	era := n.journal.Seen().Era()
-	if !e.exists() {
-		return journal.Note{ID: id, Stamp: journal.At(era, readAt)}
+// stampOf returns when an entry of the present era was written.
+func (n *Node) stampOf(e entry) journal.Stamp { return journal.At(n.journal.Seen().Era(), e.revision) }
+
+// noteOn describes an entry, or with only an id and a revision its delete.
+func (n *Node) noteOn(e entry) journal.Note {
+	note := journal.Note{ID: e.id, Stamp: n.stampOf(e), Generation: e.generation}
+	if e.exists() {
+		note.Entry = e.encode()
 	}
-	return journal.Note{ID: id, Stamp: journal.At(era, e.revision), Generation: e.generation, Entry: e.encode()}
+	return note
 }
 
 // entryIn returns a note's entry, or a missing one.

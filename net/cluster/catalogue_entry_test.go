@@ -29,6 +29,10 @@ func TestTheDocumentedEntry(t *testing.T) {
 	if got, err := decodeEntry("a", encoded); err != nil || !reflect.DeepEqual(got, want) || !bytes.Equal(want.encode(), encoded) {
 		t.Errorf("decoded %+v, %v; encoded %x", got, err, want.encode())
 	}
+	want.born = 300
+	if got, err := decodeEntry("a", append(encoded, 0, 0xac, 2)); err != nil || !reflect.DeepEqual(got, want) || !bytes.HasSuffix(want.encode(), []byte{7, 0, 0xac, 2}) {
+		t.Errorf("with the stamp of its put: decoded %+v, %v; encoded %x", got, err, want.encode())
+	}
 	for n := range encoded {
 		if got, err := decodeEntry("a", encoded[:n]); err == nil {
 			t.Errorf("its first %d bytes pass for %+v", n, got)

@@ -18,6 +18,9 @@ import (
 // The paths go on with a sheet of notes, in base64.
 const notesPath, durableNotesPath = "/notes/", "/durable-notes/"
 
+// missedPath tells a node that notes for it were lost.
+const missedPath = "/missed"
+
 const (
 	// parcelSize leaves room, in one call, for one more note of any size.
 	parcelSize = 8 << 10
@@ -27,7 +30,8 @@ const (
 
 // A courier tells holders what the catalogue now says of their ids, in the background. They
 // delete the replicas that this retires, and keep the rest in their journals. A node that
-// misses a note catches up when it next compares its replicas with the catalogue.
+// misses a note catches up when it next compares its replicas with the catalogue, which the
+// next Sync has it do.
 type courier struct {
 	node   *Node
 	mu     lockorder.Mutex
@@ -37,6 +41,8 @@ type courier struct {
 type route struct {
 	parcels  []*parcel // the first is on its way
 	failedAt time.Time // for a while after this, nothing is sent
+	// lost counts the times that notes were dropped, and owned those that the node has been told of.
+	lost, owned int64
 }
 
 // A parcel is the notes of one call.
@@ -79,6 +85,7 @@ func (c *courier) send(notices ...notice) {
 			}
 			route := c.routes[number]
 			if time.Since(route.failedAt) < n.options.Lease/4 && !notice.durable || len(route.parcels) >= maxParcels {
+				route.lost++
 				continue
 			}
 			if len(route.parcels) == 0 {
@@ -120,6 +127,7 @@ func (c *courier) carry(r *route) {
 		over := r.parcels[:1]
 		if err != nil { // the others would wait as long, only to fail in the same way
 			over, r.failedAt = r.parcels, time.Now()
+			r.lost++
 		}
 		for _, p := range over {
 			p.err = err
@@ -146,6 +154,37 @@ func (c *courier) underWay() (last []*parcel) {
 		}
 	}
 	return last
+}
+
+// deliverAll returns when each member has the notes that were sent to it so far, or knows that
+// it has missed some. One that is no member compares its replicas when it joins.
+func (c *courier) deliverAll(ctx context.Context) error {
+	n := c.node
+	if err := n.AwaitDeletes(ctx); err != nil {
+		return err
+	}
+	var behind []Member
+	lost := map[int64]int64{}
+	c.mu.Lock()
+	for _, m := range n.roster.Load().members {
+		if r := c.routes[m.number]; r != nil && r.lost > r.owned && m.work.Journals {
+			behind, lost[m.number] = append(behind, m), r.lost
+		}
+	}
+	c.mu.Unlock()
+	return eachNode(behind, func(m Member) error {
+		if n.isSelf(m) {
+			n.missed.Add(1)
+		} else if _, err := n.call(ctx, m, http.MethodPost, missedPath); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if r := c.routes[m.number]; r != nil {
+			r.owned = max(r.owned, lost[m.number])
+		}
+		return nil
+	})
 }
 
 // await returns when a parcel has arrived, or says why it has not.
@@ -218,20 +257,17 @@ func (n *Node) receive(ctx context.Context, seen journal.Stamp, notes []journal.
 		return errRecovering
 	}
 	n.journal.Witness(seen)
+	kept := slices.DeleteFunc(slices.Clone(notes), func(note journal.Note) bool { return note.Stamp == 0 })
+	n.record(ctx, durable, kept...)
 	var failure error
-	r, kept := n.roster.Load(), make([]journal.Note, 0, len(notes))
+	r := n.roster.Load()
 	for _, note := range notes {
 		if note.Retired != 0 {
 			failure = errors.Join(failure, ignoreMissing(n.store.Delete(ctx, backend.ReplicaID(note.ID, note.Retired))))
 		}
-		if note.Stamp == 0 {
-			continue
-		}
-		kept = append(kept, note)
 		if e := entryIn(note); e.exists() && n.isToRepair(r, e) {
 			n.repairBell.Ring()
 		}
 	}
-	n.record(ctx, durable, kept...)
 	return failure
 }

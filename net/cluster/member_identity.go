@@ -7,6 +7,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"sync"
@@ -43,6 +44,8 @@ type memory struct {
 	Sessions uint64 `json:"sessions,omitempty"`
 	// Members has the ids of the nodes, by name, for a recovery to wait for.
 	Members map[string]string `json:"members,omitempty"`
+	// Removed has the ids of the nodes that were removed last, for a recovery to keep out.
+	Removed []string `json:"removed,omitempty"`
 	// Journaled says that the node has compared all its replicas with the catalogue since it
 	// has kept a journal.
 	Journaled bool `json:"journaled,omitempty"`
@@ -102,11 +105,14 @@ func (n *Node) saveIdentity(ctx context.Context) error {
 func (n *Node) memorize(ctx context.Context) {
 	m := &n.memory
 	m.Seen, m.Journaled, m.Adopted = n.journal.Seen(), n.journaled.Load(), n.adopted.Load()
-	if members := n.roster.Load().members; len(members) > 0 {
+	if members := n.roster.Load().members; len(members) > 0 && n.recovering() == nil { // a recovery may not have entered all yet
 		m.Members = map[string]string{}
 		for _, member := range members {
 			m.Members[member.Name], m.Sessions = member.id, max(m.Sessions, member.session)
 		}
+	}
+	if !maps.Equal(m.Members, n.removalsReadFor) && n.readRemovals(ctx) == nil { // or else the next time
+		n.removalsReadFor = m.Members
 	}
 	if reflect.DeepEqual(*m, n.saved) {
 		return
@@ -116,6 +122,28 @@ func (n *Node) memorize(ctx context.Context) {
 		return
 	}
 	n.saved = *m
+}
+
+// maxRemoved keeps the identity small where programs join and are removed all day.
+const maxRemoved = 256
+
+// readRemovals adds to those that the node remembers, which etcd may have forgotten.
+func (n *Node) readRemovals(ctx context.Context) error {
+	reply, err := n.guarded(ctx, n.etcd.get(removedKeys, clientv3.WithPrefix(), clientv3.WithLimit(maxRemoved),
+		clientv3.WithSort(clientv3.SortByModRevision, clientv3.SortDescend)))
+	if err != nil {
+		return err
+	}
+	// A restore may have undone a removal, and that node may hold blocks again.
+	members := slices.Collect(maps.Values(n.memory.Members))
+	removed := slices.DeleteFunc(slices.Clone(n.memory.Removed), func(id string) bool { return slices.Contains(members, id) })
+	for _, kv := range slices.Backward(reply.Responses[0].GetResponseRange().Kvs) {
+		if id := n.etcd.keyOf(kv)[len(removedKeys):]; !slices.Contains(removed, id) {
+			removed = append(removed, id)
+		}
+	}
+	n.memory.Removed = removed[max(len(removed)-maxRemoved, 0):]
+	return nil
 }
 
 // enrol gives the node its identity and its record in etcd, unless it has them.

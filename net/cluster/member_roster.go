@@ -163,7 +163,11 @@ func (n *Node) publish(r *roster) {
 		return
 	}
 	for _, m := range old.members {
-		switch now := r.byNumber[m.number]; {
+		now := r.byNumber[m.number]
+		if m.Live && (now == nil || now.session != m.session && !now.Away) { // it may have had notes to send
+			n.missed.Add(1)
+		}
+		switch {
 		case !m.Live || now != nil && now.Live:
 		case n.isSelf(m):
 			n.sessionBell.Ring()

@@ -125,6 +125,7 @@ func (n *Node) beginSession(ctx context.Context, from *standing) error {
 	}
 	n.memory.Sessions = s.number
 	n.generations.restart(s.number)
+	n.missed.Add(1)
 	n.session.Store(s)
 	n.reconcileBell.Ring()
 	n.options.Logger.Info("joined", "cluster", n.options.Cluster, "node", name, "url", n.options.Advertise)
@@ -272,6 +273,12 @@ func (n *Node) leave() {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
+	if n.journal.Seen() != n.beatAt && !e.alarmed() { // or later changes could hide the loss of the last ones
+		beat := beatKeys + n.identity.Name
+		if reply, err := e.txn(ctx, n.remembered(), e.put(beat, nil), e.get(beat)); err == nil && reply.Succeeded {
+			n.memory.Beats = found(reply, 1).Version
+		}
+	}
 	if n.joined && n.options.Grace > 0 {
 		if lease, err := e.grant(ctx, n.options.Grace); err == nil { // if this fails, they only copy too soon
 			_, _ = e.txn(ctx, n.remembered(), e.put(awayKeys+n.identity.Name, nil, clientv3.WithLease(lease)))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -72,6 +73,9 @@ func (s *standing) latestChange() journal.Stamp {
 // if the node is to take part in a recovery first.
 func (n *Node) checkStanding(s *standing) error {
 	id, node, seen := &n.identity, decode[nodeRecord](s.node.Value), n.journal.Seen()
+	if slices.Contains(n.memory.Removed, node.ID) { // a snapshot has the node that had this name before
+		node = nodeRecord{}
+	}
 	// Beats of an earlier era went with the recovery. And if nothing has changed since
 	// what the node has seen, no more than beats was lost.
 	lostBeats := s.beat.Version < n.memory.Beats && s.cluster.Era == seen.Era() && (s.latestChange() != seen || !n.memory.Journaled)

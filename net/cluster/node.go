@@ -38,10 +38,11 @@ type Node struct {
 	log     *slog.Logger // throttled
 	etcd    *etcd
 
-	identity      identity // fixed once the node has joined, but for its memory
-	memory, saved memory   // the present one, and the one in the store
-	adopted       atomic.Bool
-	journal       *journal.Journal
+	identity        identity          // fixed once the node has joined, but for its memory
+	memory, saved   memory            // the present one, and the one in the store
+	removalsReadFor map[string]string // the members when memory.Removed was last brought up to date
+	adopted         atomic.Bool
+	journal         *journal.Journal
 
 	number      atomic.Int64  // stands for the node in entries
 	beats       atomic.Int64  // a version that the node's beat key has had
@@ -73,8 +74,12 @@ type Node struct {
 	trusted        atomic.Bool   // every entry that lists this node is in its journal, or on its way there
 	journaled      atomic.Bool   // the present value of memory.Journaled
 	lossesReported atomic.Uint64 // the store's count of losses before the last comparison
+	// missed rises whenever notes for this node may have been lost, and madeUp is its value
+	// before the last comparison.
+	missed, madeUp atomic.Int64
 
 	replicaLocks keylock.Set // the sole right to add or drop this node's replica of an id
+	repairLocks  keylock.Set // the sole right to have this node repair an id
 	losses       chan loss
 	repairWanted atomic.Bool // the next heartbeat is to tell a leader of the first release
 	short        atomic.Int64
@@ -113,6 +118,7 @@ func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, e
 		reconciling: wake.NewTurn(lockorder.Reconcile),
 	}
 	n.replicaLocks.SetRank(lockorder.Replica)
+	n.repairLocks.SetRank(lockorder.Repair)
 	n.peers.mu.SetRank(lockorder.Peers)
 	n.peers.links = map[peerKey]*link{}
 	n.courier.node, n.courier.routes = n, map[int64]*route{}
@@ -268,7 +274,7 @@ func (n *Node) Close() error {
 			<-n.served
 			soon, cancel := context.WithTimeout(n.life, time.Second)
 			defer cancel()
-			_ = n.AwaitDeletes(soon) // the holders would find them by themselves
+			_ = n.courier.deliverAll(soon) // the holders would find them by themselves
 		}
 		n.options.Listener.Close()
 		n.end(blockd.ErrClosed)

@@ -49,9 +49,10 @@ func (n *Node) extension() server.Extension {
 			}
 			return n.Replicate(ctx, id, replicas)
 		}),
-		act(http.MethodPost, replicaPath, n.pullOrDrop),
+		act(http.MethodPost, replicaPath, n.doAsAsked),
 		act(http.MethodPost, settlePath, func(ctx context.Context, _ string) error { return n.settleHere(ctx) }),
-		act(http.MethodPost, deliverPath, func(ctx context.Context, _ string) error { return n.AwaitDeletes(ctx) }),
+		act(http.MethodPost, deliverPath, func(ctx context.Context, _ string) error { return n.courier.deliverAll(ctx) }),
+		act(http.MethodPost, missedPath, func(context.Context, string) error { n.missed.Add(1); return nil }),
 		act(http.MethodPost, notesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, false) }),
 		act(http.MethodPost, durableNotesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, true) }),
 		{Method: http.MethodGet, Path: holdingPath, Serve: func(ctx context.Context, id string) (json.RawMessage, error) {

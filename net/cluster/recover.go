@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -124,7 +125,7 @@ func (p *participant) step(ctx context.Context, s *standing) error {
 	}
 	self := r.named(n.identity.Name)
 	if self == nil || p.lease == 0 || r.keys[awayKeys+self.Name].GetLease() != int64(p.lease) {
-		return p.report(ctx, through, r)
+		return p.report(ctx, through)
 	}
 	n.number.Store(self.number)
 	p.followRoll(r, s)
@@ -168,9 +169,45 @@ func (n *Node) beginRecovery(ctx context.Context, s *standing) error {
 	return err
 }
 
+// repeatRemovals removes again the nodes that this one knows to have been removed. Their replicas
+// may be of blocks whose deletes the others have long forgotten.
+func (n *Node) repeatRemovals(ctx context.Context, through transactor) (*roster, error) {
+	e := n.etcd
+	for ids := range slices.Chunk(n.memory.Removed, maxBatch) {
+		marks := make([]clientv3.Op, len(ids))
+		for i, id := range ids {
+			marks[i] = provided(e.at(removedKeys+id, 0), e.put(removedKeys+id, nil))
+		}
+		if _, err := through(ctx, marks...); err != nil {
+			return nil, err
+		}
+	}
+	r, err := n.readRoster(ctx, through) // none of them can enter after this
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range r.members {
+		if slices.Contains(n.memory.Removed, m.id) {
+			if _, err := through(ctx, clientv3.OpTxn([]clientv3.Cmp{e.numbered(m)}, e.removal(&m), nil)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return n.readRoster(ctx, through)
+}
+
+// numbered is the condition that a member's name has not passed to another node.
+func (e *etcd) numbered(m Member) clientv3.Cmp {
+	return clientv3.Compare(clientv3.CreateRevision(e.prefix+nodeKeys+m.Name), "=", m.number)
+}
+
 // report enters the nodes that this one remembers, to be awaited, and then itself as present.
-func (p *participant) report(ctx context.Context, through transactor, r *roster) (err error) {
+func (p *participant) report(ctx context.Context, through transactor) error {
 	n, e, self := p.node, p.node.etcd, p.node.identity
+	r, err := n.repeatRemovals(ctx, through)
+	if err != nil {
+		return err
+	}
 	for name, id := range n.memory.Members {
 		if r.named(name) != nil || name == self.Name {
 			continue
@@ -191,6 +228,9 @@ func (p *participant) report(ctx context.Context, through transactor, r *roster)
 	}
 	key := nodeKeys + self.Name
 	node := decode[nodeRecord](r.keys[key].GetValue())
+	if node.ID != "" && node.ID != self.ID {
+		return nameTaken(self.Name)
+	}
 	node.ID, node.URL = self.ID, n.options.Advertise
 	presence := presenceRecord{Seen: n.journal.Seen(), Sessions: n.memory.Sessions, Forgetful: len(n.memory.Members) == 0}
 	_, err = through(ctx, clientv3.OpTxn([]clientv3.Cmp{e.at(key, r.revisionOf(key)), e.at(removedKeys+self.ID, 0)},

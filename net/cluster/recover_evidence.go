@@ -30,16 +30,48 @@ type finding struct {
 	missing bool
 }
 
+// A claim is what one source says that the id had at some time.
+type claim struct {
+	entry entry // missing after a delete
+	// Versions are in the order of since, which is the earliest that anybody knows of this one.
+	// A repair or a recovery writes an old version's entry again, and that moves only at.
+	since, at journal.Stamp
+	listed    bool
+}
+
+// claims leaves out etcd's if it is from before a recovery, which has had the last word on it.
+func (ev *evidence) claims() (claims []claim) {
+	outdated := func(t testimony) bool { return t.Note.Stamp.Era() > ev.listedAt.Era() }
+	if ev.listed.exists() && !slices.ContainsFunc(ev.testimony, outdated) {
+		claims = append(claims, claim{ev.listed, cmp.Or(ev.listed.born, ev.listedAt), ev.listedAt, true})
+	}
+	for _, t := range ev.testimony {
+		if e := entryIn(t.Note); t.Note.Stamp != 0 {
+			claims = append(claims, claim{e, cmp.Or(e.born, t.Note.Stamp), t.Note.Stamp, false})
+		}
+	}
+	for i, c := range claims {
+		for _, other := range claims {
+			if c.entry.exists() && other.entry.generation == c.entry.generation {
+				claims[i].since = min(claims[i].since, other.since)
+			}
+		}
+	}
+	return claims
+}
+
 // weigh gives an id its latest version that anybody has noted. It never gives it an earlier
 // one instead. A version that nobody has noted is taken only if there is no better word, and
 // is to have so many replicas.
 func (ev *evidence) weigh(replicas int) (f finding) {
-	latest, latestAt, isListed := ev.listed, ev.listedAt, true
-	for _, t := range ev.testimony {
-		if t.Note.Stamp > latestAt {
-			latest, latestAt, isListed = entryIn(t.Note), t.Note.Stamp, false
+	claims, last := ev.claims(), claim{listed: true}
+	for _, c := range claims {
+		if cmp.Or(cmp.Compare(c.since, last.since), cmp.Compare(c.at, last.at)) > 0 {
+			last = c
 		}
 	}
+	latest := last.entry
+	latest.born = last.since
 	for _, version := range ev.versions(replicas) {
 		switch {
 		case version.generation == latest.generation:
@@ -47,13 +79,13 @@ func (ev *evidence) weigh(replicas int) (f finding) {
 			if f.entry.holders = version.holders; sameMembers(version.holders, latest.holders) {
 				f.entry.holders = latest.holders
 			}
-		case version.visible() && !ev.superseded(version.generation):
+		case version.visible() && !ev.superseded(version.generation, claims):
 			f.doubtful = append(f.doubtful, version)
 		}
 	}
-	if !f.entry.exists() && isListed {
+	if !f.entry.exists() && last.listed {
 		// Without journals, a version that has replaced a snapshot's is known only by its replicas.
-		unnoted := slices.DeleteFunc(slices.Clone(f.doubtful), func(e entry) bool { return ev.notedAt(e.generation) != 0 })
+		unnoted := slices.DeleteFunc(slices.Clone(f.doubtful), func(e entry) bool { return ev.noted(e.generation) })
 		if len(unnoted) > 0 {
 			f.entry = slices.MaxFunc(unnoted, ev.guessOrder)
 			f.doubtful = slices.DeleteFunc(f.doubtful, func(e entry) bool { return e.generation == f.entry.generation })
@@ -79,7 +111,7 @@ func (ev *evidence) versions(replicas int) (versions []entry) {
 				i, versions = len(versions), append(versions, ev.describe(r, replicas))
 			}
 			versions[i].holders = append(versions[i].holders, t.node)
-			if ev.notedAt(r.Generation) == 0 && ev.listed.generation != r.Generation {
+			if !ev.noted(r.Generation) && ev.listed.generation != r.Generation {
 				versions[i].want = min(max(replicas, len(versions[i].holders)), blockd.MaxReplicas)
 			}
 		}
@@ -102,26 +134,20 @@ func (ev *evidence) describe(r journal.Replica, replicas int) entry {
 	return e
 }
 
-// notedAt returns the stamp of the latest note that has a generation, or zero.
-func (ev *evidence) notedAt(generation uint64) (at journal.Stamp) {
-	for _, t := range ev.testimony {
-		if t.Note.Generation == generation {
-			at = max(at, t.Note.Stamp)
-		}
-	}
-	return at
+func (ev *evidence) noted(generation uint64) bool {
+	return slices.ContainsFunc(ev.testimony, func(t testimony) bool { return t.Note.Generation == generation })
 }
 
 // superseded reports whether a generation is known to have been replaced or deleted. Stamps
 // show that only within an era. Nor do they for etcd's own entry, which may have been written
 // after etcd was restored, by a node that had not seen what was lost.
-func (ev *evidence) superseded(generation uint64) bool {
-	at := ev.notedAt(generation)
-	follows := func(later journal.Stamp) bool {
-		return at != 0 && later > at && later.Era() == at.Era() && generation != ev.listed.generation
+func (ev *evidence) superseded(generation uint64, claims []claim) bool {
+	if slices.ContainsFunc(ev.testimony, func(t testimony) bool { return t.Note.Retired == generation }) {
+		return true
 	}
-	return follows(ev.listedAt) || slices.ContainsFunc(ev.testimony, func(t testimony) bool {
-		return t.Note.Retired == generation || follows(t.Note.Stamp)
+	i := slices.IndexFunc(claims, func(c claim) bool { return c.entry.generation == generation })
+	return i >= 0 && generation != ev.listed.generation && slices.ContainsFunc(claims, func(c claim) bool {
+		return c.since > claims[i].since && c.since.Era() == claims[i].since.Era()
 	})
 }
 

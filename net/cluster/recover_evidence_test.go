@@ -52,3 +52,16 @@ func TestEvidenceIsWeighedAsTheHistoryWent(t *testing.T) {
 		}
 	}
 }
+
+func TestASnapshotFromBeforeARecoveryDoesNotUndoIt(t *testing.T) {
+	recovered := entry{id: "a", generation: 1, want: 1, holders: []int64{1}, born: journal.At(0, 10)}
+	holding := journal.Holding{
+		Note:     journal.Note{ID: "a", Stamp: journal.At(1, 5), Generation: 1, Entry: recovered.encode()},
+		Replicas: []journal.Replica{{Generation: 1}},
+	}
+	givenUp := entry{id: "a", generation: 2, want: 1, holders: []int64{2}}
+	ev := &evidence{id: "a", testimony: []testimony{{1, holding}}, listed: givenUp, listedAt: journal.At(0, 20)}
+	if f := ev.weigh(1); f.entry.generation != recovered.generation {
+		t.Errorf("%+v", f)
+	}
+}

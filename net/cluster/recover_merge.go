@@ -1,9 +1,11 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"time"
 
@@ -102,7 +104,7 @@ func (m *merger) evidence(ctx context.Context) iter.Seq2[*evidence, error] {
 	}
 }
 
-// stampOf puts an entry that this recovery has written above all else.
+// stampOf returns when an entry was written, which may have been by this recovery.
 func (m *merger) stampOf(listed entry) journal.Stamp {
 	if listed.revision > m.standing.founded.ModRevision {
 		return journal.At(m.standing.cluster.Era, listed.revision)
@@ -136,7 +138,7 @@ func (m *merger) settle(ctx context.Context, ev *evidence) error {
 			}
 		}
 	}
-	if f.entry.exists() != ev.listed.exists() || f.entry.exists() && string(f.entry.encode()) != string(ev.listed.encode()) {
+	if differs(f.entry, ev.listed) {
 		m.ops = append(m.ops, n.etcd.writes(ev.id, f.entry)...)
 	}
 	if p.After = ev.id; len(m.ops) >= maxBatch {
@@ -145,24 +147,27 @@ func (m *merger) settle(ctx context.Context, ev *evidence) error {
 	return nil
 }
 
+// differs reports whether an entry of etcd's has to be written again. Most of a snapshot's need
+// not be, and etcd may have no room for a second copy of them all.
+func differs(found, listed entry) bool {
+	found.born = listed.born
+	return found.exists() != listed.exists() || found.exists() && string(found.encode()) != string(listed.encode())
+}
+
 // ambiguousMark, and a generation, follow the id of a version that may or may not be the latest.
 const ambiguousMark = ".ambiguous-"
 
-// keepAside copies a version to an id of its own, on a node that has it. That id begins with
-// the block's, so that the same users may read it.
+// keepAside copies a version to an id of its own. That id begins with the block's, so that the
+// same users may read it.
 func (m *merger) keepAside(ctx context.Context, e entry) error {
-	n, holder := m.node, *m.roster.byNumber[e.holders[0]]
-	suffix := fmt.Sprintf("%s%x", ambiguousMark, e.generation)
+	n, suffix := m.node, fmt.Sprintf("%s%x", ambiguousMark, e.generation)
 	aside := e
-	aside.id, aside.holders = strings.ToValidUTF8(e.id[:min(len(e.id), blockd.MaxIDLength-len(suffix))], "")+suffix, e.holders[:1]
-	store, err := n.storeOf(holder)
-	if err == nil {
-		aside.level = blockd.DiskOnly
-		err = n.copyReplica(ctx, e, []Member{holder}, store, aside.replicaID(), blockd.WithSize(e.size), blockd.WithLevel(aside.level), blockd.Durable(), e.lifetime)
-	}
+	aside.id, aside.level = strings.ToValidUTF8(e.id[:min(len(e.id), blockd.MaxIDLength-len(suffix))], "")+suffix, blockd.DiskOnly
+	holder, err := m.copyAnywhere(ctx, e, aside)
 	if err != nil {
-		return backend.Failed("keep a version of", e.id, atNode(holder, err))
+		return backend.Failed("keep a version of", e.id, err)
 	}
+	aside.holders = []int64{holder}
 	if err := m.save(ctx, nil); err != nil { // the batch must not write an id twice
 		return err
 	}
@@ -170,6 +175,24 @@ func (m *merger) keepAside(ctx context.Context, e entry) error {
 	m.progress.Ambiguous++
 	m.ops = n.etcd.writes(aside.id, aside)
 	return m.save(ctx, nil)
+}
+
+// copyAnywhere tries a version's holders and then the other nodes, since nobody can make room
+// on a full disk before the recovery is over.
+func (m *merger) copyAnywhere(ctx context.Context, from, to entry) (holder int64, failure error) {
+	n, holders := m.node, m.roster.down(from.holders)
+	others := slices.DeleteFunc(slices.Clone(m.roster.members), func(member Member) bool { return from.heldBy(member.number) })
+	for _, member := range slices.Concat(holders, others) {
+		store, err := n.storeOf(member)
+		if err == nil {
+			err = n.copyReplica(ctx, from, holders, store, to.replicaID(), blockd.WithSize(to.size), blockd.WithLevel(to.level), blockd.Durable(), to.lifetime)
+		}
+		if err == nil {
+			return member.number, nil
+		}
+		failure = cmp.Or(failure, atNode(member, err))
+	}
+	return 0, failure
 }
 
 // save commits the operations so far, with the progress, unless another node has merged meanwhile.

@@ -294,7 +294,7 @@ func TestARollbackIsNoticedBehindLaterChanges(t *testing.T) {
 	r.await("etcd is back", func() bool { return n.Sync(t.Context()) == nil })
 	n.put("a", 1, blockd.Durable())
 	time.Sleep(lease) // for its beat
-	n.stop()
+	n.kill()
 	r.loseEtcd(snapshot)
 	must(t, idle.join()) // it has seen nothing that was lost
 	for i := range 50 {

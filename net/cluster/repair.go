@@ -128,6 +128,7 @@ func (n *Node) repairOwn(ctx context.Context) error {
 			continue
 		}
 		crew.start(ctx, noted.size, func() error {
+			defer n.repairLocks.Lock(noted.id)()
 			e, err := n.look(ctx, noted.id)
 			if err != nil {
 				return err
@@ -150,9 +151,9 @@ func (n *Node) repairOwn(ctx context.Context) error {
 // reviseNote brings the journal up to date with an entry that has been read.
 func (n *Node) reviseNote(ctx context.Context, noted, now entry) {
 	if now.generation == noted.generation && now.heldBy(n.number.Load()) {
-		n.record(ctx, false, n.noteOn(now.id, now, 0))
+		n.record(ctx, false, n.noteOn(now))
 	} else {
-		_, _ = n.drop(ctx, noted, true) // if this fails, the next comparison sees to it
+		_, _ = n.drop(ctx, noted, n.stampOf(noted), true) // if this fails, the next comparison sees to it
 	}
 }
 

@@ -158,7 +158,7 @@ func (n *Node) move(ctx context.Context, e entry, to Member) error {
 	if err := n.askToPull(ctx, to, e.id, n.number.Load()); err != nil {
 		return err
 	}
-	dropped, err := n.drop(ctx, e, true)
+	dropped, err := n.drop(ctx, e, n.stampOf(e), true)
 	if dropped {
 		n.moved.Add(1)
 	}

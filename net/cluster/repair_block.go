@@ -165,27 +165,40 @@ func (n *Node) replicate(ctx context.Context, id string, replicas int) error {
 	if nodes := len(n.rank(r, entry{}, nil)); nodes < replicas {
 		return tooFewNodes(replicas, nodes)
 	}
-	_, err = n.update(ctx, id, func(e entry) (entry, bool) {
+	e, err := n.update(ctx, id, func(e entry) (entry, bool) {
 		e.want = replicas
 		return e, e.visible()
 	})
+	for tries := 3; err == nil && e.visible(); tries-- {
+		if tries == 0 {
+			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.fitHolders(n.roster.Load())))
+		}
+		// The steward hears of the new count too, and two that repair a block copy it twice.
+		if steward := n.roster.Load().steward(e); steward != nil {
+			err = n.askNode(ctx, *steward, repairPath+id)
+		} else {
+			err = n.repairNow(backend.Inside(ctx), id)
+		}
+		if err != nil {
+			return err
+		}
+		if e, err = n.look(ctx, id); err == nil && e.settled(n.roster.Load()) {
+			return nil
+		}
+	}
+	return cmp.Or(err, blockd.ErrNotFound)
+}
+
+// repairNow repairs a block for a caller who waits, and so at full speed.
+func (n *Node) repairNow(ctx context.Context, id string) error {
+	defer n.repairLocks.Lock(id)()
+	r, err := n.refreshRoster(ctx)
 	if err != nil {
 		return err
 	}
-	for tries := 3; ; tries-- {
-		e, err := n.look(ctx, id)
-		switch {
-		case err != nil:
-			return err
-		case !e.visible():
-			return blockd.ErrNotFound
-		case e.settled(n.roster.Load()):
-			return nil
-		case tries == 0:
-			return fmt.Errorf("%w: it has %d replicas so far", blockd.ErrUnavailable, len(e.fitHolders(n.roster.Load())))
-		}
-		if _, err := n.repairBlock(backend.Inside(ctx), e, func(int64) {}); err != nil {
-			return err
-		}
+	e, err := n.look(ctx, id)
+	if err == nil && e.visible() && !e.settled(r) {
+		_, err = n.repairBlock(ctx, e, func(int64) {})
 	}
+	return err
 }

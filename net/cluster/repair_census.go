@@ -108,7 +108,7 @@ func (n *Node) takeCensus(ctx context.Context) error {
 		switch steward := r.steward(e); {
 		case e.settled(r) || n.isStuck(r, e):
 		case steward != nil && e.visible():
-			n.courier.send(notice{note: n.noteOn(e.id, e, 0), to: []int64{steward.number}})
+			n.courier.send(notice{note: n.noteOn(e), to: []int64{steward.number}})
 		case e.visible() && len(r.down(e.holders)) == len(e.holders): // there is nothing to copy from
 		default:
 			crew.start(ctx, e.size, func() error {

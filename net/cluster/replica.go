@@ -10,10 +10,12 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/journal"
 )
 
-// drop deletes a replica that is not listed, unless its put may yet be committed.
-func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, error) {
+// drop deletes a replica that is not listed, unless its put may yet be committed. known is the
+// stamp of what the node last knew of the id.
+func (n *Node) drop(ctx context.Context, replica entry, known journal.Stamp, putEnded bool) (bool, error) {
 	defer n.replicaLocks.Lock(replica.id)()
 	read := &change{request: request{id: replica.id}}
 	e, err := n.commit(ctx, read)
@@ -27,7 +29,12 @@ func (n *Node) drop(ctx context.Context, replica entry, putEnded bool) (bool, er
 		return false, nil
 	}
 	err = n.store.Delete(ctx, replica.replicaID())
-	note := n.noteOn(replica.id, e, read.answeredAt)
+	// A delete is dated as early as it can have been. The present would put it above the puts
+	// that etcd has lost, if it was restored and this node knew of none of them.
+	note := journal.Note{ID: replica.id, Stamp: min(known+1, journal.At(n.journal.Seen().Era(), read.answeredAt))}
+	if e.exists() {
+		note = n.noteOn(e)
+	}
 	if !current {
 		note.Retired = replica.generation
 	}
@@ -132,14 +139,14 @@ func (n *Node) keepReporting() {
 }
 
 // The paths below replicaPath. Each goes on with an id, and the last with a node's number first.
-const pullPath, dropPath, replacePath = "pull/", "drop/", "replace/"
+const pullPath, dropPath, repairPath, replacePath = "pull/", "drop/", "repair/", "replace/"
 
-// askNode has a node pull or drop a replica.
+// askNode has a node pull or drop a replica, or repair a block.
 func (n *Node) askNode(ctx context.Context, m Member, path string) error {
 	ctx, cancel := context.WithTimeout(ctx, 24*time.Hour) // a long copy shows no progress
 	defer cancel()
 	if n.isSelf(m) {
-		return n.pullOrDrop(ctx, path)
+		return n.doAsAsked(ctx, path)
 	}
 	_, err := n.call(ctx, m, http.MethodPost, replicaPath+path)
 	return atNode(m, err)
@@ -154,9 +161,12 @@ func (n *Node) askToPull(ctx context.Context, m Member, id string, replaced int6
 	return n.askNode(ctx, m, replacePath+strconv.FormatInt(replaced, 10)+"/"+id)
 }
 
-// pullOrDrop does what a node that repairs has asked of this one.
-func (n *Node) pullOrDrop(ctx context.Context, path string) error {
+// doAsAsked is the other end of askNode.
+func (n *Node) doAsAsked(ctx context.Context, path string) error {
 	ctx = backend.Inside(ctx)
+	if id, ok := strings.CutPrefix(path, repairPath); ok {
+		return n.repairNow(ctx, id)
+	}
 	if id, ok := strings.CutPrefix(path, pullPath); ok {
 		return n.pull(ctx, id, 0, n.liveHolders)
 	}
@@ -167,7 +177,7 @@ func (n *Node) pullOrDrop(ctx context.Context, path string) error {
 	}
 	e, err := n.look(ctx, strings.TrimPrefix(path, dropPath))
 	if e.exists() {
-		_, err = n.drop(ctx, e, true)
+		_, err = n.drop(ctx, e, n.stampOf(e), true)
 	}
 	return err
 }

@@ -44,14 +44,15 @@ func (n *Node) hasReportedAll() bool {
 }
 
 // reconcile compares the replicas with the catalogue. Unless always is set, it does so only
-// if the store may have lost some since the last time, as it may before the first.
+// if the store may have lost some since the last time, or the node may have missed notes.
 func (n *Node) reconcile(ctx context.Context, always bool) error {
 	if err := n.reconciling.Take(ctx); err != nil {
 		return err
 	}
 	defer n.reconciling.Give()
 	losses, timeline, sound := backend.Of(n.store).Losses.Added(), n.timeline.Load(), n.hasReportedAll()
-	if sound && n.comparisons > 0 && !always {
+	missed := n.missed.Load()
+	if sound && n.comparisons > 0 && missed == n.madeUp.Load() && !always {
 		return nil
 	}
 	if !sound {
@@ -68,6 +69,7 @@ func (n *Node) reconcile(ctx context.Context, always bool) error {
 		return errSessionOver
 	}
 	n.comparisons++
+	n.madeUp.Store(missed)
 	n.lossesReported.Store(losses)
 	n.trusted.Store(true)
 	if !n.journaled.Load() && n.journal.Flush(ctx) == nil && n.store.Sync(verdict.For(ctx, new(verdict.Call))) == nil {
@@ -126,7 +128,8 @@ func (n *Node) compare(ctx context.Context, whole bool) error {
 			}
 			return err
 		}
-		deleted, err := n.drop(ctx, d.entry, r.ended(d.entry.generation))
+		noted := d.note.Generation == d.entry.generation // and so committed
+		deleted, err := n.drop(ctx, d.entry, d.note.Stamp, noted || r.ended(d.entry.generation))
 		if deleted {
 			dropped.Add(1)
 		}
@@ -157,6 +160,7 @@ func (r *roster) ended(generation uint64) bool {
 type difference struct {
 	entry  entry
 	listed bool
+	note   journal.Note // the journal's on the id, for one that is not listed
 }
 
 // differences yields those of the pairs, and brings the journal up to date on the way.
@@ -171,7 +175,8 @@ func (n *Node) differences(ctx context.Context, pairs iter.Seq2[pair, error], we
 			listed := p.entry.heldBy(n.number.Load())
 			for _, replica := range p.here.Replicas {
 				wanted := listed && replica.Generation == p.entry.generation
-				if !wanted && !yield(difference{entry: entry{id: p.here.ID, generation: replica.Generation}}, nil) {
+				d := difference{entry: entry{id: p.here.ID, generation: replica.Generation}, note: p.here.Note}
+				if !wanted && !yield(d, nil) {
 					return
 				}
 			}
@@ -181,8 +186,8 @@ func (n *Node) differences(ctx context.Context, pairs iter.Seq2[pair, error], we
 				if !yield(difference{entry: p.entry, listed: true}, nil) {
 					return
 				}
-			case p.here.Note.Stamp < journal.At(n.journal.Seen().Era(), p.entry.revision):
-				n.record(ctx, false, n.noteOn(p.entry.id, p.entry, 0))
+			case p.here.Note.Stamp < n.stampOf(p.entry):
+				n.record(ctx, false, n.noteOn(p.entry))
 				if n.isToRepair(n.roster.Load(), p.entry) {
 					n.repairBell.Ring()
 				}

@@ -103,7 +103,7 @@ func (n *Node) settleAll(ctx context.Context) error {
 	err = eachNode(r.members, func(m Member) (err error) {
 		switch {
 		case n.isSelf(m):
-			err = n.AwaitDeletes(ctx)
+			err = n.courier.deliverAll(ctx)
 		case m.work.Journals:
 			_, err = n.call(ctx, m, http.MethodPost, deliverPath)
 		}
@@ -140,6 +140,11 @@ func (n *Node) settle(ctx context.Context, m Member) error {
 // settleHere saves this node's replicas, and takes it off the entries of those that it
 // has lost. Whether that loses a block is for the catalogue to say.
 func (n *Node) settleHere(ctx context.Context) error {
+	if n.missed.Load() != n.madeUp.Load() { // what it catches up on must be saved too
+		if err := n.reconcile(backend.Inside(ctx), false); err != nil {
+			return err
+		}
+	}
 	n.flushJournal(backend.Inside(ctx))
 	call := verdict.Call{Writes: verdict.From(n.inspected.Load())}
 	err := n.store.Sync(verdict.For(ctx, &call))

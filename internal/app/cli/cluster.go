@@ -114,7 +114,9 @@ func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Stat
 	}
 	for _, m := range s.Nodes {
 		state := "down"
-		if m.Away {
+		if m.Away && s.Etcd.State == "recovering" {
+			state = "takes part in the recovery"
+		} else if m.Away {
 			state = "away, and expected back"
 		}
 		if m.Live {
@@ -147,7 +149,7 @@ func describeEtcd(s cluster.Status, f *fields) {
 		f.add("etcd", "%s, %s used", e.State, size(e.Used))
 	}
 	if r := s.Recovery; !r.Finished.IsZero() {
-		f.add("recovered", "%s at %s; %d missing, %d ambiguous",
+		f.add("recovery", "found %s at %s; %d missing, %d ambiguous",
 			english.Plural(int(r.Blocks), "block", ""), r.Finished.Local().Format(time.DateTime), r.Missing, r.Ambiguous)
 	}
 }
