@@ -105,9 +105,7 @@ func TestAnInterruptedBackupLeavesTheLastAndIsResumed(t *testing.T) {
 				cancel()
 			}
 		}})
-		if err == nil {
-			t.Fatal("it was not interrupted")
-		}
+		r.wantError(err, context.Canceled)
 	}
 	r.putMany("a/", 200, 20<<10)
 	interrupt()
@@ -172,9 +170,7 @@ func TestABackupFailsRatherThanLackBlocks(t *testing.T) {
 			r.must(r.Close())
 		}
 	}})
-	if err == nil {
-		t.Error("a backup outlasted its store")
-	}
+	r.wantError(err, blockd.ErrClosed)
 	r.open()
 	r.backUp(to)
 	r.must(r.Close())

@@ -3,9 +3,11 @@ package blockd
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"sync"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/blockd/blockd/internal/backup"
 	"github.com/blockd/blockd/internal/verdict"
@@ -36,21 +38,23 @@ type BackupReport struct {
 // on from where this one stopped. It fails while one of the store's directories is absent, and
 // rather than let puts wait long for the disk space of files that it has yet to copy.
 func (s *Store) Backup(ctx context.Context, dir string, options BackupOptions) (BackupReport, error) {
-	var sending sync.WaitGroup
-	defer sending.Wait()
+	var sending errgroup.Group
 	report, err := backup.Receive(ctx, dir, backup.Options(options), func(ctx context.Context, request []byte) (io.ReadCloser, error) {
-		return s.pipeBackup(ctx, request, &sending), nil
+		from, to := io.Pipe()
+		sending.Go(func() error {
+			err := s.sendBackup(ctx, bytes.NewReader(request), to)
+			to.CloseWithError(err)
+			return err
+		})
+		return from, nil
 	})
+	if cause := sending.Wait(); cause != nil && !errors.Is(cause, io.ErrClosedPipe) { // The receiver has had only its text.
+		err = cause
+	}
 	if err != nil {
 		return BackupReport(report), fmt.Errorf("back up to %s: %w", dir, err)
 	}
 	return BackupReport(report), nil
-}
-
-func (s *Store) pipeBackup(ctx context.Context, request []byte, sending *sync.WaitGroup) io.ReadCloser {
-	from, to := io.Pipe()
-	sending.Go(func() { to.CloseWithError(s.sendBackup(ctx, bytes.NewReader(request), to)) })
-	return from
 }
 
 // sendBackup is [backup.Send] for a snapshot that it takes.

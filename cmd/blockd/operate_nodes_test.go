@@ -49,12 +49,14 @@ func TestAQuotaBoundsTheReplicasOfEachNode(t *testing.T) {
 
 func TestStatusSaysWhatIsWrongWithTheCluster(t *testing.T) {
 	etcd := etcdtest.Start(t)
-	nodes, users := startNodes(t, etcd, []string{t.TempDir(), t.TempDir()}, "--lease", "2s")
+	nodes, users := startNodes(t, etcd, []string{t.TempDir(), t.TempDir(), t.TempDir()}, "--lease", "2s")
 	says := func(text string) {
 		t.Helper()
 		blocktest.Eventually(t, "status says "+text, func() bool { return strings.Contains(users[0].ok("", "status").Stdout, text) })
 	}
 	says("Nothing is wrong.")
+	nodes[2].Stop()
+	says("notice   The node n2 has been stopped")
 	nodes[1].Kill()
 	says("warning  The node n1 is down.")
 	etcd.Stop()

@@ -34,7 +34,10 @@ func (n *Node) problems() (problems []diagnosis.Problem) {
 	}
 	var down []string
 	for _, m := range s.Nodes {
-		if !m.Live {
+		switch {
+		case m.Away:
+			add(diagnosis.Notice, "If it is not back within --grace, its replicas are made anew on other nodes.", "The node %s has been stopped, and is expected back.", m.Name)
+		case !m.Live:
 			down = append(down, m.Name)
 		}
 	}

@@ -146,9 +146,9 @@ func (h *handler) dispatch(w http.ResponseWriter, r *http.Request) error {
 		}
 		return h.serveRoute(rt, h.timers[i], request{Request: r, w: w, id: id, caller: callerOf(r)})
 	}
-	began, from := clock(), callerOf(r)
+	began := clock()
 	err := h.refuseUnrouted(w, r)
-	h.logExchange(exchange{"http", "unknown", r.URL.Path, 0, &from, err, clock() - began})
+	h.logExchange(exchange{"http", "unknown", r.URL.Path, 0, callerOf(r), err, clock() - began})
 	return err
 }
 
@@ -157,7 +157,7 @@ func (h *handler) serveRoute(rt *route, timer timer, r request) (err error) {
 	if rt.path != wire.NativePath { // a session times each of its calls instead
 		began := clock()
 		defer func() {
-			h.logExchange(exchange{"http", rt.name, r.subject(), rt.action, &r.caller, err, timer.since(began)})
+			h.logExchange(exchange{"http", rt.name, r.subject(), rt.action, r.caller, err, timer.since(began)})
 		}()
 	}
 	if err := h.admit(rt, &r); err != nil {

@@ -38,7 +38,7 @@ func shown(subject string) string {
 type exchange struct {
 	protocol, request, subject string
 	action                     action
-	caller                     *caller
+	caller                     caller // a pointer would move every request to the heap
 	err                        error
 	took                       time.Duration
 }
@@ -50,13 +50,13 @@ var errCutOff = errors.New("cut-off")
 // that are meant to take long.
 func (h *handler) logExchange(e exchange) {
 	if h.accessLog != nil && h.accessLog.Enabled(context.Background(), slog.LevelInfo) {
-		h.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request", e.facts(h.rightsOf(e.caller))...)
+		h.accessLog.LogAttrs(context.Background(), slog.LevelInfo, "request", e.facts(h.rightsOf(&e.caller))...)
 	}
 	if h.slowRequest == nil || e.action == controlling {
 		return
 	}
 	if limit := h.slowRequest(); limit > 0 && e.took >= limit {
-		h.deferred.LogAttrs(context.Background(), slog.LevelWarn, "slow request", e.facts(h.rightsOf(e.caller))...)
+		h.deferred.LogAttrs(context.Background(), slog.LevelWarn, "slow request", e.facts(h.rightsOf(&e.caller))...)
 	}
 }
 

@@ -132,7 +132,7 @@ func (c *call) send() error {
 func (c *call) end() {
 	s := c.session
 	if timer := s.native.timers[c.request.Type]; timer != nil {
-		s.handler.logExchange(exchange{"native", c.request.Type.String(), c.request.ID, c.action, &s.caller, c.failure, timer.since(c.began)})
+		s.handler.logExchange(exchange{"native", c.request.Type.String(), c.request.ID, c.action, s.caller, c.failure, timer.since(c.began)})
 	}
 	c.handle.release()
 	c.freeEager()
