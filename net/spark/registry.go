@@ -135,6 +135,13 @@ func (r *registry) load(ctx context.Context) error {
 // add returns when the registration would survive a power cut. If the store cannot take
 // it, it is kept in memory for saveAgain, because an executor that is refused exits.
 func (r *registry) add(ctx context.Context, rec record) error {
+	var unsaved error
+	defer func() { // once the lock is let go
+		if unsaved != nil {
+			r.log.Error("cannot save the registration of a Spark executor yet, so a restart would forget it",
+				"app", rec.App, "executor", rec.Executor, "error", unsaved)
+		}
+	}()
 	unlock := r.changing.Lock(recordID(rec.App, rec.Executor))
 	defer unlock()
 	rec.Former = r.leftBehind(rec)
@@ -153,10 +160,7 @@ func (r *registry) add(ctx context.Context, rec record) error {
 		r.charge(-e.cost)
 		return errors.New(err.Error()) // whatever errno is in it, it is not the client's fault
 	}
-	if err != nil {
-		r.log.Error("cannot save the registration of a Spark executor yet, so a restart would forget it",
-			"app", rec.App, "executor", rec.Executor, "error", err)
-	}
+	unsaved = err
 	r.publish(e)
 	return nil
 }
