@@ -80,6 +80,8 @@ func (j *journal) load(ctx context.Context) {
 	if err != nil && (j.inUse || j.disk.Absent()) { // Plain callers may have had a window, and the mark.
 		page = journalPage{Plain: 1, Unsaved: true}
 	}
+	// A page with the mark may lie in the absent directory, and this be one that it had replaced.
+	page.Unsaved = page.Unsaved || j.disk.Absent()
 	end := j.disk.FirstVersion() - 1
 
 	doubt := verdict.Span{First: page.Saved, Last: end}

@@ -79,6 +79,20 @@ func TestTheMarkIsSetAgainWhenItsFileHasBeenLost(t *testing.T) {
 	r.wantError(r.syncPlain(), verdict.ErrLost)
 }
 
+// What Open finds here is also what it would find after a run with all disks, which set the
+// mark on the one that is absent, and lost its other writes to a power cut.
+func TestTheMarkMayBeInAnAbsentDirectoryThoughAnotherHasAPage(t *testing.T) {
+	r := threeDisks(t)
+	mount := r.options.ExtraDirs[0]
+	r.must(errors.Join(r.Close(), os.Rename(mount, mount+".away")))
+	for range 2 {
+		r.open()
+		r.wantError(r.syncPlain(), verdict.ErrLost)
+		r.put("a", 100, forPlain)
+		r.must(errors.Join(r.syncPlain(), r.Close()))
+	}
+}
+
 func TestAFileThatWasAboutToGoIsNotMissed(t *testing.T) {
 	r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
 	r.put("large", 20_000, straightToDisk)
