@@ -148,15 +148,21 @@ func (l *transcript) count(words string) int {
 
 func (l *transcript) of(r *rig) { r.options.Logger = slog.New(slog.NewTextHandler(l, nil)) }
 
-// fillEtcd adds foreign keys until enough is true, or etcd refuses them.
+// fillEtcd adds foreign keys until enough is true, or etcd refuses them. They are small, since
+// etcd counts the pages that it has just rewritten twice for a moment.
 func (r *rig) fillEtcd(c *clientv3.Client, step int, enough func(used int64) bool) {
-	for i := 0; ; i++ {
-		time.Sleep(30 * time.Millisecond) // etcd measures itself as it commits
+	const size = 2 << 10
+	for {
+		time.Sleep(120 * time.Millisecond) // etcd measures itself as it commits, ten times a second
 		status, err := c.Status(r.t.Context(), r.etcd.URL)
 		if must(r.t, err); enough(status.DbSizeInUse) {
 			return
 		}
-		if _, err := c.Put(r.t.Context(), fmt.Sprint("foreign/", time.Now().UnixNano()), strings.Repeat("x", step)); err != nil {
+		puts := make([]clientv3.Op, step/size)
+		for i := range puts {
+			puts[i] = clientv3.OpPut(fmt.Sprint("foreign/", time.Now().UnixNano(), i), strings.Repeat("x", size))
+		}
+		if _, err := c.Txn(r.t.Context()).Then(puts...).Commit(); err != nil {
 			return
 		}
 	}
@@ -170,7 +176,8 @@ func TestEtcdsQuotaStopsOnlyPuts(t *testing.T) {
 	for _, id := range []string{"kept", "0", "1", "2"} {
 		n.put(id, 10)
 	}
-	r.fillEtcd(c, 200<<10, func(used int64) bool { return used > quota*81/100 })
+	r.fillEtcd(c, 200<<10, func(used int64) bool { return used > quota*60/100 })
+	r.fillEtcd(c, 40<<10, func(used int64) bool { return used > quota*84/100 })
 	r.await("it warns", func() bool { return log.count("etcd is nearly full") > 0 })
 	if s := n.Status(ctx).Etcd; s.Quota != quota {
 		t.Errorf("%+v", s)
@@ -187,7 +194,7 @@ func TestEtcdsQuotaStopsOnlyPuts(t *testing.T) {
 		wantError(t, n.read(doomed, 10), blockd.ErrNotFound)
 		r.await("its replicas are gone", func() bool { return r.held() < held })
 	}
-	r.fillEtcd(c, 40<<10, func(used int64) bool { return used > quota*96/100 })
+	r.fillEtcd(c, 40<<10, func(used int64) bool { return used > quota*97/100 })
 	onlyPutsFail(n, "0")
 	r.fillEtcd(c, 200<<10, func(int64) bool { return false })
 	onlyPutsFail(n, "1")
