@@ -230,7 +230,9 @@ func TestAClusterIsUpgradedFromTheFirstReleaseNodeByNode(t *testing.T) {
 	f.wipeEtcd()
 	etcdtest.ResumeAll(f.etcd)
 	for _, m := range f.nodes {
-		m.Wait()
+		m.Wait() // or it might join the recovery that another has begun
+	}
+	for _, m := range f.nodes {
 		f.start(m, "--recover")
 	}
 	f.awaitReady(f.nodes...)

@@ -52,7 +52,10 @@ func (n *Node) describe(s *session, floor uint64) liveRecord {
 		work{true, journal.Stamp(n.compared.Load()), n.short.Load(), n.pacer.busy()}}
 }
 
-var errSessionOver = fmt.Errorf("%w: the node has lost its lease", blockd.ErrUnavailable)
+var (
+	errSessionOver = fmt.Errorf("%w: the node has lost its lease", blockd.ErrUnavailable)
+	errNoSession   = fmt.Errorf("%w: the node is about to join", blockd.ErrUnavailable)
+)
 
 // register starts a session, and ends any that the node had. If etcd is too full for that,
 // the node can still read and delete.

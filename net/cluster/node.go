@@ -249,7 +249,13 @@ func (n *Node) Ready() error {
 	if err := cmp.Or(n.admit(context.Background()), n.recovering()); err != nil || n.options.StaleReads {
 		return err
 	}
-	return n.etcd.down()
+	if err := n.etcd.down(); err != nil {
+		return err
+	}
+	if n.session.Load() == nil && !n.etcd.alarmed() { // at its quota, etcd grants none
+		return errNoSession
+	}
+	return nil
 }
 
 // admit says why a call cannot be made, if it cannot.
