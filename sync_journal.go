@@ -81,7 +81,7 @@ func (j *journal) load(ctx context.Context) {
 		page = journalPage{Plain: 1, Unsaved: true}
 	}
 	// A page with the mark may lie in the absent directory, and this be one that it had replaced.
-	page.Unsaved = page.Unsaved || j.disk.Absent()
+	page.Unsaved = page.Unsaved || j.disk.Absent() && j.disk.Crashed()
 	end := j.disk.FirstVersion() - 1
 
 	doubt := verdict.Span{First: page.Saved, Last: end}

@@ -85,12 +85,19 @@ func TestTheMarkMayBeInAnAbsentDirectoryThoughAnotherHasAPage(t *testing.T) {
 	r := threeDisks(t)
 	mount := r.options.ExtraDirs[0]
 	r.must(errors.Join(r.Close(), os.Rename(mount, mount+".away")))
-	for range 2 {
-		r.open()
-		r.wantError(r.syncPlain(), verdict.ErrLost)
-		r.put("a", 100, forPlain)
-		r.must(errors.Join(r.syncPlain(), r.Close()))
+	r.open()
+	r.wantError(r.syncPlain(), verdict.ErrLost)
+	r.put("a", 100, forPlain)
+	r.must(errors.Join(r.syncPlain(), r.Close()))
+	r.open()
+	r.must(errors.Join(r.syncPlain(), r.Close()))
+
+	for _, dir := range []string{r.dir, r.options.ExtraDirs[1]} {
+		r.must(os.Remove(dir + "/CLOSED"))
 	}
+	r.open()
+	r.wantError(r.syncPlain(), verdict.ErrLost)
+	r.must(r.syncPlain())
 }
 
 func TestAFileThatWasAboutToGoIsNotMissed(t *testing.T) {

@@ -55,6 +55,7 @@ type Options struct {
 type Disk struct {
 	evicts       bool
 	firstVersion uint64
+	crashed      bool
 	damaged      atomic.Int64
 
 	// The parts, from the bottom up.
@@ -153,6 +154,10 @@ func (d *Disk) Limit() int64 { return d.allocator.limit.Load() }
 // FirstVersion returns a number above every version in use before Open, also
 // those that were never written, provided that each user counts up from it.
 func (d *Disk) FirstVersion() uint64 { return d.firstVersion }
+
+// Crashed reports whether Open has found a segment that was not closed cleanly. If so,
+// records that were deleted and not synced may have returned.
+func (d *Disk) Crashed() bool { return d.crashed }
 
 // Stats are a disk's figures. Sizes are in bytes, and counts run from Open.
 type Stats struct {

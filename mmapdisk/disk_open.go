@@ -45,6 +45,7 @@ func Open(dirs []string, opts Options, found Found) (*Disk, error) {
 		return nil, errors.Join(err, d.release())
 	}
 	d.firstVersion = o.version
+	d.crashed = o.crashed()
 	d.appender.batches = newBatchPool(len(d.ledger.dirs))
 	d.ledger.mu.Lock()
 	d.ledger.opening = false
@@ -272,11 +273,14 @@ func (o *opening) enterSegments() {
 	}
 }
 
+func (o *opening) crashed() bool {
+	return slices.ContainsFunc(o.loaders, func(l *loader) bool { return !l.closedCleanly })
+}
+
 // syncMarks makes replaced records durably dead, whoever marked them. Until then they
 // could return once their successors are deleted.
 func (o *opening) syncMarks(ctx context.Context) error {
-	crashed := slices.ContainsFunc(o.loaders, func(l *loader) bool { return !l.closedCleanly })
-	if !crashed && len(o.superseded) == 0 {
+	if !o.crashed() && len(o.superseded) == 0 {
 		return nil
 	}
 	err := o.syncer.syncChanged(ctx, changedMarks)
