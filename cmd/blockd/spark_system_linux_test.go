@@ -12,6 +12,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/etcdtest"
 	"github.com/blockd/blockd/internal/testkit/sparktest"
 )
 
@@ -76,4 +79,28 @@ func TestSparkReadersThatStallStayWithinTheLimit(t *testing.T) {
 		t.Errorf("%+v", s)
 	}
 	d.Stop()
+}
+
+func TestSparkReadersThatStallOnRelayedOutputsStayWithinTheLimit(t *testing.T) {
+	const stalled = 250
+	nodes, r := startNodesForPlugin(t, etcdtest.Start(t)), sparktest.NewRun()
+	holder, relay := nodes[0], nodes[1]
+	holder.LimitMemory(64<<20 + allowance)
+	relay.LimitMemory(64<<20 + allowance)
+	c, data := holder.Client(), blocktest.Data(1, 8<<20)
+	must(t, c.Put(t.Context(), r.MarkID(), r.Mark("app", 300)))
+	must(t, c.Put(t.Context(), r.OutputID(0, 0), sparktest.Output(data), blockd.WithLevel(blockd.DiskOnly)))
+	must(t, c.Put(t.Context(), "ballast", make([]byte, 30<<20), blockd.WithReplicas(3)))
+	fetch := r.Fetch(0, []int64{0}, [][]int{make([]int, 3)}, false)
+	for range stalled {
+		c := relay.dial()
+		s, err := c.Open(fetch)
+		must(t, errors.Join(err, c.Send(s.Requests(sparktest.ChunkRequest))))
+	}
+	if got, err := relay.fetch(fetch); err != nil || got != string(bytes.Repeat(data, 3)) {
+		t.Errorf("a healthy reader got %d bytes and the error %v", len(got), err)
+	}
+	if s := relay.stats(); s.Connections <= stalled || s.SendfileBytes > 0 {
+		t.Errorf("%+v", s)
+	}
 }
