@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"time"
 
 	"github.com/blockd/blockd/internal/app/config"
@@ -21,20 +20,8 @@ func (f *sparkFlags) read(invocation) (s daemon.Spark, err error) {
 	if f.SparkListen == "" && (f.SparkDirs != nil || f.SparkSecretFile != "" || f.SparkRemoveIdle != 0 || f.SparkNoTLS) {
 		return s, usageError("the other --spark flags need --spark-listen")
 	}
-	s = daemon.Spark{
+	return daemon.Spark{
 		Listen: f.SparkListen, Plain: f.SparkNoTLS, SecretFile: f.SparkSecretFile,
 		Options: spark.Options{Dirs: f.SparkDirs, RemoveIdle: time.Duration(f.SparkRemoveIdle)},
-	}
-	return s, inFlag("--spark-dirs", anyExists(f.SparkDirs))
-}
-
-// anyExists fails if there are directories and all are missing. The service checks that
-// too, but only after the store has been created.
-func anyExists(dirs []string) (err error) {
-	for _, dir := range dirs {
-		if _, err = os.Stat(dir + "/."); err == nil {
-			break
-		}
-	}
-	return err
+	}, nil
 }

@@ -139,7 +139,7 @@ func TestSparkSecretAndTLS(t *testing.T) {
 
 func TestSparkSecretFollowsItsFile(t *testing.T) {
 	file := writeFile(t, t.TempDir()+"/secret", "old")
-	d := startSpark(t, "--spark-secret-file", file, "--spark-dirs", t.TempDir()+"/missing")
+	d := startSpark(t, "--spark-secret-file", file)
 	e, before := sparktest.Executor{App: "app", ID: "1", Dirs: []string{d.root}}, d.dial()
 	must(t, before.SASL("app", "old", "auth"))
 
@@ -154,8 +154,22 @@ func TestSparkSecretFollowsItsFile(t *testing.T) {
 	must(t, os.Remove(file))
 	blocktest.Eventually(t, "the loss is logged", func() bool { return strings.Contains(d.Log(), "--spark-secret-file: open") })
 	must(t, d.dial().SASL("app", "the new one", "auth"))
-	if s := d.stats(); s.MissingDirs != 1 {
-		t.Errorf("%+v", s)
+}
+
+func TestMissingSparkDirsAreProblemsAndStopNothing(t *testing.T) {
+	dir := t.TempDir()
+	late, file := dir+"/late", writeFile(t, dir+"/file", "")
+	d := startForPlugin(t, "--spark-dirs", late+","+file)
+	status := as(t, "--server", d.URL).ok("", "status").Stdout
+	for _, missing := range []string{late, file} {
+		if !strings.Contains(status, "There is no directory "+missing) {
+			t.Errorf("the status does not name %s:\n%s", missing, status)
+		}
+	}
+	d.root = late
+	e := d.register("app", "1")
+	if got, err := d.dial().Blocks(e.FetchReducer(0, 0, 1, 0), sparktest.ChunkRequest); err != nil || got[0] != "from 1" {
+		t.Errorf("got %q, and the error %v", got, err)
 	}
 }
 
@@ -166,8 +180,6 @@ func TestBadSparkFlagsCreateNothing(t *testing.T) {
 	operator.fails(2, "need --spark-listen", "serve", "--spark-dirs", dir)
 	operator.flags = append(operator.flags, "--spark-listen", "127.0.0.1:0")
 	operator.fails(2, "name is empty", "serve", "--spark-dirs", dir+",")
-	operator.fails(1, "no such file", "serve", "--spark-dirs", dir+"/missing")
-	operator.fails(1, "not a directory", "serve", "--spark-dirs", blank)
 	operator.flags = append(operator.flags, "--spark-dirs", dir)
 	operator.fails(1, "is empty", "serve", "--spark-secret-file", blank)
 	operator.fails(2, "--spark-secret-file", "serve", "--spark-secret-file", "")

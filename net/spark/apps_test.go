@@ -93,9 +93,8 @@ func TestBadStarts(t *testing.T) {
 	store, dirs := blocktest.Open(t, t.TempDir(), blockd.Options{Memory: testLimit}), []string{t.TempDir()}
 	must(t, store.Put(backend.Inside(t.Context()), recordID("a", "1"), []byte(`{"version":2}`)))
 	for want, options := range map[string]Options{
-		"no such file": {Dirs: []string{filepath.Join(dirs[0], "missing")}},
-		"negative":     {Dirs: dirs, RemoveIdle: -1},
-		"version 2":    {Dirs: dirs},
+		"negative":  {Dirs: dirs, RemoveIdle: -1},
+		"version 2": {Dirs: dirs},
 	} {
 		if _, err := New(t.Context(), store, options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want an error with %q", err, want)
@@ -193,7 +192,9 @@ func TestAMissingDirectoryIsReportedAndServedOnceItIsThere(t *testing.T) {
 		s.Dirs = []string{link + "/late", filepath.Join(s.dir, rootName)}
 	})
 	f.wantLog(link + "/late")
-	f.await("it is counted", func(s Stats) bool { return s.MissingDirs == 1 })
+	if missing := f.MissingDirs(); !slices.Equal(missing, []string{link + "/late"}) || f.Stats().MissingDirs != 1 {
+		t.Errorf("missing are %q: %+v", missing, f.Stats())
+	}
 	wantBlocks(t, f.dial(), f.executor("app", "1").Open("rdd_2_0"), "hello")
 
 	late := sparktest.Executor{App: "app", ID: "2", Dirs: []string{disks + "/late/blockmgr"}}

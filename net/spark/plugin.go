@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/net/spark/internal/protocol"
@@ -56,27 +55,18 @@ func (s *Service) openOutput(ctx context.Context, run string, b protocol.Block) 
 	return opened, nil
 }
 
-// collect ends the leases of the plugin's runs until ctx ends. Every node of a cluster does,
-// since its leader need not serve Spark. Ticks that a frozen process has missed do not count.
+// collect is one look at the leases of the plugin's runs. Every node of a cluster does this,
+// since its leader need not serve Spark. A look counts as one period, however late it comes.
 func (s *Service) collect(ctx context.Context) {
-	var collector *runs.Collector
-	tick := time.Tick(s.limits.sweep)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick:
-		}
-		r := s.runs.Load()
-		if r == nil {
-			continue
-		}
-		if collector == nil {
-			collector = runs.NewCollector(r, s.log)
-		}
-		if err := collector.Collect(ctx, s.limits.sweep); err != nil && ctx.Err() == nil {
-			s.noisy.Warn("cannot clean up after Spark's plugin", "error", err)
-		}
+	r := s.runs.Load()
+	if r == nil {
+		return
+	}
+	if s.leases == nil {
+		s.leases = runs.NewCollector(r, s.log)
+	}
+	if err := s.leases.Collect(ctx, s.limits.sweep); err != nil && ctx.Err() == nil {
+		s.noisy.Warn("cannot clean up after Spark's plugin", "error", err)
 	}
 }
 

@@ -49,7 +49,7 @@ import (
 type Options struct {
 	// Dirs are the directories under which executors keep their files. The
 	// service reads and deletes nothing outside them. One that is missing is
-	// logged, and served once it is there. It is an error if all are missing.
+	// logged, named by [Service.MissingDirs], and served once it is there.
 	Dirs []string
 	// Secret, unless empty, is Spark's spark.authenticate.secret. Each
 	// connection must then begin by proving that it knows it.
@@ -115,10 +115,11 @@ type Service struct {
 	memory   *memory
 	indexes  *indexcache.Cache
 	runs     atomic.Pointer[runs.Runs] // nil until a node has joined its cluster
+	leases   *runs.Collector           // belongs to collect
 	files    *localdirs.Files
 	registry *registry
 	counts   counts
-	missing  []bool // for each of options.Dirs; see checkDirs
+	missing  atomic.Pointer[[]string] // of options.Dirs; see checkDirs
 
 	served atomic.Bool
 	// lastStream starts at random, so that no two streams share an id, even
@@ -155,15 +156,13 @@ func newService(ctx context.Context, store *blockd.Store, options Options, limit
 		noisy:   throttle.Logger(options.Logger),
 		store:   store,
 		memory:  newMemory(store),
-		missing: make([]bool, len(options.Dirs)),
 		conns:   map[*conn]struct{}{},
 	}
 	if s.log == nil {
 		s.log = s.noisy
 	}
-	if faults := s.checkDirs(); len(faults) > 0 && len(faults) == len(options.Dirs) {
-		return nil, errors.Join(faults...)
-	}
+	s.missing.Store(new([]string))
+	s.checkDirs()
 	s.indexes = indexcache.New(s.memory.indexes.limit, func(n int) (indexcache.Memory, error) { return s.memory.indexes.try(n) })
 	s.files = localdirs.New(localdirs.Options{Descriptors: limits.descriptors, Indexes: s.indexes, BeforeRead: limits.beforeRead})
 	if !options.InCluster {
@@ -199,8 +198,8 @@ func (s *Service) Serve(ctx context.Context, l net.Listener) (err error) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	context.AfterFunc(ctx, func() { l.Close() })
-	running.Go(func() { s.sweep(ctx) })
-	running.Go(func() { s.collect(ctx) })
+	running.Go(func() { every(ctx, s.limits.sweep, s.sweep) })
+	running.Go(func() { every(ctx, s.limits.sweep, s.collect) }) // apart, as it may wait for other nodes
 
 	sockopt.TuneListener(l)
 	for {

@@ -52,7 +52,7 @@ type Stats struct {
 }
 
 type counts struct {
-	streams, missingDirs                 atomic.Int64
+	streams                              atomic.Int64
 	registrations, dirLookups, diagnoses atomic.Int64
 	fetches                              [protocol.ByRange + 1]atomic.Int64
 	blocks, cached, streamed             atomic.Int64
@@ -81,7 +81,7 @@ func (s *Service) Stats() Stats {
 	stats := Stats{
 		Streams:          c.streams.Load(),
 		OpenFiles:        s.files.Descriptors(),
-		MissingDirs:      c.missingDirs.Load(),
+		MissingDirs:      int64(len(*s.missing.Load())),
 		MemoryUsed:       s.memory.used(),
 		Registrations:    c.registrations.Load(),
 		DirLookups:       c.dirLookups.Load(),

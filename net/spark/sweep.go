@@ -3,55 +3,64 @@ package spark
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/blockd/blockd/net/spark/internal/localdirs"
 )
 
-// sweep cleans up until ctx ends. No message says that an executor or an
-// application is over, so it goes by what it can see.
-func (s *Service) sweep(ctx context.Context) {
-	tick := time.Tick(s.limits.sweep)
-	for {
+// every calls do once in each period until ctx ends. It does not make up for calls that
+// a slow one, or a frozen process, has missed.
+func every(ctx context.Context, period time.Duration, do func(context.Context)) {
+	for tick := time.Tick(period); ; {
 		select {
 		case <-ctx.Done():
 			return
 		case <-tick:
-		}
-		s.files.Trim()
-		s.indexes.Trim()
-		s.memory.trim()
-		s.checkDirs()
-		for _, id := range s.registry.appIDs() {
-			err := errors.Join(s.forgetGone(ctx, id), s.removeIfIdle(ctx, id), s.saveUnsaved(ctx, id))
-			if ctx.Err() != nil {
-				return
-			}
-			if err != nil {
-				s.noisy.Warn("cannot look after a Spark application", "app", id, "error", err)
-			}
+			do(ctx)
 		}
 	}
 }
 
-// checkDirs notes which of the directories are missing, and logs each change. Only one
-// goroutine at a time may call it.
-func (s *Service) checkDirs() (faults []error) {
-	for i, dir := range s.options.Dirs {
-		err := localdirs.CheckRoot(dir)
-		switch {
-		case err != nil && !s.missing[i]:
-			s.log.Error("cannot serve Spark's files from a directory until it is there", "dir", dir, "error", err)
-		case err == nil && s.missing[i]:
-			s.log.Info("a directory of Spark's files is there now", "dir", dir)
+// sweep is one round of clean-up. No message says that an executor or an
+// application is over, so it goes by what it can see.
+func (s *Service) sweep(ctx context.Context) {
+	s.files.Trim()
+	s.indexes.Trim()
+	s.memory.trim()
+	s.checkDirs()
+	for _, id := range s.registry.appIDs() {
+		err := errors.Join(s.forgetGone(ctx, id), s.removeIfIdle(ctx, id), s.saveUnsaved(ctx, id))
+		if ctx.Err() != nil {
+			return
 		}
-		s.missing[i] = err != nil
 		if err != nil {
-			faults = append(faults, err)
+			s.noisy.Warn("cannot look after a Spark application", "app", id, "error", err)
 		}
 	}
-	s.counts.missingDirs.Store(int64(len(faults)))
-	return faults
+}
+
+// MissingDirs returns those of Options.Dirs that were not there at the last look, which
+// was some seconds ago.
+func (s *Service) MissingDirs() []string { return slices.Clone(*s.missing.Load()) }
+
+// checkDirs notes which of the directories are missing, and logs each change. Only one
+// goroutine at a time may call it.
+func (s *Service) checkDirs() {
+	var missing []string
+	for _, dir := range s.options.Dirs {
+		err := localdirs.CheckRoot(dir)
+		switch known := slices.Contains(*s.missing.Load(), dir); {
+		case err != nil && !known:
+			s.log.Error("cannot serve Spark's files from a directory until it is there", "dir", dir, "error", err)
+		case err == nil && known:
+			s.log.Info("a directory of Spark's files is there now", "dir", dir)
+		}
+		if err != nil {
+			missing = append(missing, dir)
+		}
+	}
+	s.missing.Store(&missing)
 }
 
 func (s *Service) saveUnsaved(ctx context.Context, id string) error {

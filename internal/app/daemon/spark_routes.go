@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/diagnosis"
 	"github.com/blockd/blockd/internal/figures"
 	"github.com/blockd/blockd/net/server"
 	"github.com/blockd/blockd/net/spark"
@@ -38,6 +39,7 @@ func sparkExtension(service *sparkService) server.Extension {
 	}}
 	if service != nil {
 		e.Status = func() (json.RawMessage, error) { return json.Marshal(service.Stats()) }
+		e.Problems = func() []server.Problem { return ofMissingDirs(service.MissingDirs()) }
 		e.Metrics = figures.Collector(func(f figures.Sheet) { measureSpark(f, service.Stats()) })
 		return e
 	}
@@ -47,6 +49,17 @@ func sparkExtension(service *sparkService) server.Extension {
 		}
 	}
 	return e
+}
+
+func ofMissingDirs(dirs []string) (problems []server.Problem) {
+	for _, dir := range dirs {
+		problems = append(problems, server.Problem{
+			Severity: diagnosis.Warning,
+			What:     "There is no directory " + dir + ", so Spark's files cannot be served from it.",
+			Remedy:   "Create or mount it, which the daemon notices by itself, or correct --spark-dirs.",
+		})
+	}
+	return problems
 }
 
 func measureSpark(f figures.Sheet, s spark.Stats) {
