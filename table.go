@@ -176,10 +176,11 @@ func (t *table) deleteVersions(id string, below uint64, old entry) {
 	if t.disk.Absent() && t.deletes.couldBeAway(d.since) {
 		d.record, d.mustSync = old.loc(), old.Disk != 0
 	}
-	t.deletes.hold(d) // It comes first, since the disk may hand the record back.
-	if d.record == 0 {
-		t.disk.Delete(old.loc())
-	}
+	t.deletes.holdAndMake(d, func() {
+		if d.record == 0 {
+			t.disk.Delete(old.loc())
+		}
+	})
 }
 
 // lose enters a range of versions in the log of losses. Versions that have yet to be

@@ -47,11 +47,16 @@ type deleteLog struct {
 	lastAside atomic.Uint64
 	takenBack atomic.Uint64 // counts the records
 
+	making  lockorder.Mutex
 	mu      lockorder.Mutex
 	pending []deletion
 }
 
-func newDeleteLog() *deleteLog { return &deleteLog{seed: maphash.MakeSeed()} }
+func newDeleteLog() *deleteLog {
+	d := &deleteLog{seed: maphash.MakeSeed()}
+	d.making.SetRank(lockorder.Deletion)
+	return d
+}
 
 func (d *deleteLog) placeOf(id string) *atomic.Uint64 {
 	return &d.latest[maphash.String(d.seed, id)%uint64(len(d.latest))]
@@ -92,12 +97,23 @@ func (d *deleteLog) hold(deletions ...deletion) {
 	d.pending = append(d.pending, deletions...)
 }
 
+// holdAndMake holds a deletion, and then calls tellDisk, which may hand the record back.
+// Nobody takes the deletion in between: a sync would vouch for a mark that is yet to be made.
+func (d *deleteLog) holdAndMake(one deletion, tellDisk func()) {
+	d.making.Lock()
+	defer d.making.Unlock()
+	d.hold(one)
+	tellDisk()
+}
+
 func (d *deleteLog) takeBack(record mmapdisk.Loc) {
 	d.hold(deletion{record: record})
 	d.takenBack.Add(1)
 }
 
 func (d *deleteLog) takeAll() []deletion {
+	d.making.Lock()
+	defer d.making.Unlock()
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	pending := d.pending

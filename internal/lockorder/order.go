@@ -103,6 +103,8 @@ const (
 	FileCall
 	// LockFile guards the file that a directory is locked by, while that is made.
 	LockFile
+	// Deletion keeps a delete from being recorded before the disk has heard of it.
+	Deletion
 
 	// Disk guards the bookkeeping of package mmapdisk. From here on, no lock is held
 	// across a call on a file.
