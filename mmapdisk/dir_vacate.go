@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"slices"
 	"time"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // vacatePause is how often Vacate looks whether readers and writers have let go of their files.
@@ -45,7 +47,7 @@ func (d *Disk) Vacate(ctx context.Context, path string, spend func(context.Conte
 			return err
 		}
 		d.remover.removeRetired(ctx)
-		if !sleep(ctx, vacatePause) {
+		if !wake.Sleep(ctx, vacatePause) {
 			return ctx.Err()
 		}
 	}

@@ -3,6 +3,7 @@ package mmapdisk
 import (
 	"context"
 
+	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/internal/watched"
 )
 
@@ -22,7 +23,7 @@ func (w *watchman) start() {
 	w.stop, w.done = stop, make(chan struct{})
 	go func() {
 		defer close(w.done)
-		for sleep(ctx, watched.Beat) {
+		for wake.Sleep(ctx, watched.Beat) {
 			w.checkAll()
 		}
 	}()

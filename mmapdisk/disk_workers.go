@@ -7,18 +7,6 @@ import (
 	"github.com/blockd/blockd/internal/wake"
 )
 
-// sleep reports false if the context ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 // serve calls work at every ring of the bell and every tick, until the context ends.
 func serve(ctx context.Context, bell wake.Bell, tick time.Duration, work func(ticked bool)) {
 	ticker := time.NewTicker(tick)

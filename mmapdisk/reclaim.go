@@ -132,7 +132,7 @@ func (r *reclaimer) reclaim(ctx context.Context, wasAllocated int64) bool {
 		return true
 	}
 	if r.remover.anyAboutToGo() {
-		return sleep(ctx, time.Millisecond)
+		return wake.Sleep(ctx, time.Millisecond)
 	}
 	l := r.ledger
 	l.mu.Lock()

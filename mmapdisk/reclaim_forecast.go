@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 const (
@@ -52,7 +54,7 @@ func (r *reclaimer) admit(ctx context.Context, n need) error {
 		if !errors.Is(err, errReadersInTheWay) || waited >= readersWait {
 			return err
 		}
-		if !sleep(ctx, readersPause) {
+		if !wake.Sleep(ctx, readersPause) {
 			return ctx.Err()
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 const (
@@ -28,7 +30,7 @@ type scrubber struct {
 func (sc *scrubber) run(ctx context.Context) {
 	l := sc.ledger
 	var took time.Duration
-	for sleep(ctx, max(scrubRest*took, scrubPause*l.tick)) {
+	for wake.Sleep(ctx, max(scrubRest*took, scrubPause*l.tick)) {
 		start := time.Now()
 		for _, s := range l.segments() {
 			err := sc.scrub(ctx, s)
@@ -53,7 +55,7 @@ func (sc *scrubber) pace(ctx context.Context, n int64) error {
 		if now := sc.ledger.pager.coldReads.Load(); now != sc.coldReads {
 			sc.coldReads, pause = now, scrubYield*pause
 		}
-		sleep(ctx, pause)
+		wake.Sleep(ctx, pause)
 	}
 	return ctx.Err()
 }

@@ -3,6 +3,7 @@ package wake
 
 import (
 	"context"
+	"time"
 
 	"github.com/blockd/blockd/internal/lockorder"
 )
@@ -21,6 +22,22 @@ func (b Bell) Ring() {
 	default:
 	}
 }
+
+// Wait returns when the bell rings or d has passed, and reports whether ctx still lives.
+// A nil bell never rings.
+func (b Bell) Wait(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-b:
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
+}
+
+// Sleep waits for d to pass, and reports false if ctx has ended.
+func Sleep(ctx context.Context, d time.Duration) bool { return Bell(nil).Wait(ctx, d) }
 
 // A Turn is a lock whose waiters can give up, and are served in order of arrival.
 // The goroutine that takes it gives it back.

@@ -38,7 +38,7 @@ type batcher[R interface {
 func (b *batcher[R]) start(n *Node, send func([]R) error) {
 	b.bell = wake.NewBell()
 	n.spawn("catalogue", func() {
-		for n.pause(n.options.Lease, b.bell) {
+		for b.bell.Wait(n.life, n.options.Lease) {
 			for batch := b.take(); len(batch) > 0; batch = b.take() {
 				err := send(batch)
 				if err != nil { // those still queued would wait as long, only to fail in the same way

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // keepCompacting has the leader drop etcd's history once it is a period old.
@@ -13,7 +15,7 @@ func (n *Node) keepCompacting() {
 		return
 	}
 	var older int64
-	for n.pause(4*n.options.Lease, nil) {
+	for wake.Sleep(n.life, 4*n.options.Lease) {
 		if !n.leads() {
 			older = 0
 			continue

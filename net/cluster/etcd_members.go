@@ -110,18 +110,10 @@ func (e *etcd) connect(m *etcdMember) {
 			return
 		}
 		m.refusal.Store(&err)
-		if !e.sleep(time.Second / 2) {
+		if !wake.Sleep(e.life, time.Second/2) {
 			return
 		}
 	}
-}
-
-func (e *etcd) sleep(d time.Duration) (running bool) {
-	select {
-	case <-time.After(d):
-	case <-e.life.Done():
-	}
-	return e.life.Err() == nil
 }
 
 func (e *etcd) close() {
@@ -266,7 +258,7 @@ func (e *etcd) keepProbing() {
 		}
 		e.options.Logger.Warn("etcd is down", "error", e.down())
 		for err := e.probe(e.life); err != nil && !isAnswer(err); err = e.probe(e.life) {
-			if !e.sleep(2 * retryPause) {
+			if !wake.Sleep(e.life, 2*retryPause) {
 				return
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // checkAdvertise calls this node at the address that it gives to others. A name or a
@@ -28,7 +29,7 @@ func (n *Node) checkAdvertise(ctx context.Context) error {
 			return ctx.Err()
 		case errors.Is(err, blockd.ErrDenied):
 			return fmt.Errorf("%w: another server answers at the address to advertise, %s", blockd.ErrInvalidOption, o.Advertise)
-		case time.Now().After(deadline) || !n.pause(retryPause, nil):
+		case time.Now().After(deadline) || !wake.Sleep(n.life, retryPause):
 			return fmt.Errorf("%w: this node cannot be reached at the address to advertise, %s (%s); if only others can reach it there, give --advertise-unchecked",
 				blockd.ErrInvalidOption, o.Advertise, err.Error())
 		}

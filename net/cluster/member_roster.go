@@ -11,6 +11,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // A Member is a node as the others see it.
@@ -188,7 +190,7 @@ func (n *Node) keepWatching() {
 		if r, err := n.refreshRoster(n.life); err == nil { // keepAlive tells of an etcd that is down
 			n.follow(r)
 		}
-		if !n.pause(time.Second/4, nil) {
+		if !wake.Sleep(n.life, time.Second/4) {
 			return
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/journal"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // A session is one stretch of membership, which ends with its lease.
@@ -171,7 +172,7 @@ func (n *Node) callsForRecovery(err error) bool {
 func (n *Node) keepAlive() {
 	var last heartbeat
 	defer n.renewer.close()
-	for n.pause(n.options.Lease/4, n.sessionBell) {
+	for n.sessionBell.Wait(n.life, n.options.Lease/4) {
 		err := n.beat(&last)
 		if errors.Is(err, errSessionOver) {
 			if n.session.Load() != nil {
@@ -192,7 +193,7 @@ func (n *Node) keepAlive() {
 			return
 		case err != nil && n.life.Err() == nil:
 			n.log.Warn("cannot renew the membership", "error", err)
-			n.pause(retryPause, nil) // the bell may be rung by every call that fails
+			wake.Sleep(n.life, retryPause) // the bell may be rung by every call that fails
 		}
 		n.watchRoom(n.life)
 		n.memorize(context.WithoutCancel(n.life))

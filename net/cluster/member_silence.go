@@ -9,6 +9,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // A node that is frozen or cut off keeps its lease, and its connections, for seconds. A call
@@ -36,7 +37,7 @@ func (n *Node) ping(l *link) {
 			if err == nil || errors.Is(err, blockd.ErrNotFound) || !n.peers.has(l) {
 				return
 			}
-			if l.refused.Store(true); !n.pause(silenceLimit/2, nil) {
+			if l.refused.Store(true); !wake.Sleep(n.life, silenceLimit/2) {
 				return
 			}
 		}

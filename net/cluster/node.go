@@ -296,15 +296,3 @@ func (n *Node) Close() error {
 	})
 	return nil
 }
-
-// pause waits for d to pass or the bell to ring, and reports whether the node still runs.
-func (n *Node) pause(d time.Duration, bell wake.Bell) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-bell:
-	case <-n.life.Done():
-	}
-	return n.life.Err() == nil
-}

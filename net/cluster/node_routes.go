@@ -11,6 +11,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/figures"
+	"github.com/blockd/blockd/internal/journal"
 	"github.com/blockd/blockd/net/server"
 )
 
@@ -19,22 +20,11 @@ const replicaPath = "/replica/"
 
 // extension is all that the node serves under /v1/cluster.
 func (n *Node) extension() server.Extension {
-	act := func(method, path string, do func(ctx context.Context, rest string) error) server.Route {
-		return server.Route{Method: method, Path: path, Serve: func(ctx context.Context, rest string) (json.RawMessage, error) {
-			return json.RawMessage("{}"), do(ctx, rest)
-		}}
-	}
 	return server.Extension{Name: "cluster", Problems: n.problems, Metrics: figures.Collector(n.measure), Routes: []server.Route{
 		{Method: http.MethodGet, AnyUser: true, Serve: func(ctx context.Context, _ string) (json.RawMessage, error) {
 			return json.Marshal(n.Status(ctx))
 		}},
-		{Method: http.MethodGet, Path: "/nodes/", Serve: func(ctx context.Context, node string) (json.RawMessage, error) {
-			h, err := n.Holdings(ctx, node)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(h)
-		}},
+		query("/nodes/", n.Holdings),
 		act(http.MethodDelete, "/nodes/", func(ctx context.Context, rest string) error {
 			node, force := strings.CutSuffix(rest, "/force")
 			return n.RemoveNode(ctx, node, force)
@@ -55,24 +45,28 @@ func (n *Node) extension() server.Extension {
 		act(http.MethodPost, missedPath, func(context.Context, string) error { n.missed.Add(1); return nil }),
 		act(http.MethodPost, notesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, false) }),
 		act(http.MethodPost, durableNotesPath, func(ctx context.Context, sheet string) error { return n.receiveSheet(ctx, sheet, true) }),
-		{Method: http.MethodGet, Path: holdingPath, Serve: func(ctx context.Context, id string) (json.RawMessage, error) {
-			ctx = backend.Inside(ctx)
-			if err := backend.CheckID(ctx, id); err != nil {
-				return nil, err
-			}
-			h, err := n.journal.Holding(ctx, id)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(h)
-		}},
-		{Method: http.MethodGet, Path: testimonyPath, Serve: func(ctx context.Context, after string) (json.RawMessage, error) {
-			page, err := n.testify(backend.Inside(ctx), after)
-			if err != nil {
-				return nil, err
-			}
-			return json.Marshal(page)
-		}},
+		query(holdingPath, n.holdingHere),
+		query(testimonyPath, func(ctx context.Context, after string) ([]journal.Holding, error) {
+			return n.testify(backend.Inside(ctx), after)
+		}),
+	}}
+}
+
+// act makes a route that has nothing to say but whether it has succeeded.
+func act(method, path string, do func(ctx context.Context, rest string) error) server.Route {
+	return server.Route{Method: method, Path: path, Serve: func(ctx context.Context, rest string) (json.RawMessage, error) {
+		return json.RawMessage("{}"), do(ctx, rest)
+	}}
+}
+
+// query makes a route that replies with what ask returns.
+func query[Reply Holdings | journal.Holding | []journal.Holding](path string, ask func(ctx context.Context, rest string) (Reply, error)) server.Route {
+	return server.Route{Method: http.MethodGet, Path: path, Serve: func(ctx context.Context, rest string) (json.RawMessage, error) {
+		reply, err := ask(ctx, rest)
+		if err != nil {
+			return nil, err
+		}
+		return json.Marshal(reply)
 	}}
 }
 

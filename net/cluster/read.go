@@ -99,6 +99,9 @@ func (n *Node) read(ctx context.Context, id string, options []blockd.ReadOption,
 	for {
 		e, err := n.look(ctx, id)
 		if errors.Is(err, blockd.ErrUnavailable) && (stale || n.options.StaleReads) {
+			if !stale && n.readRecent(id, try) { // a stale read has tried that already
+				return nil
+			}
 			return n.readWithoutEtcd(ctx, id, try, err)
 		}
 		if err != nil {

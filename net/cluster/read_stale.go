@@ -23,9 +23,6 @@ func (n *Node) readRecent(id string, try func(entry, []Member) error) bool {
 // readWithoutEtcd reads the latest version of an id that any node's journal has. Only if all
 // members have answered does it know enough to say that there is none.
 func (n *Node) readWithoutEtcd(ctx context.Context, id string, try func(entry, []Member) error, outage error) error {
-	if n.readRecent(id, try) {
-		return nil
-	}
 	ctx = backend.Inside(ctx)
 	r := n.roster.Load()
 	nodes := slices.DeleteFunc(slices.Clone(r.members), func(m Member) bool { return m.address == "" })
@@ -54,6 +51,15 @@ func (n *Node) readWithoutEtcd(ctx context.Context, id string, try func(entry, [
 		return blockd.ErrNotFound
 	}
 	return outage
+}
+
+// holdingHere is the other end of holdingOn.
+func (n *Node) holdingHere(ctx context.Context, id string) (journal.Holding, error) {
+	ctx = backend.Inside(ctx)
+	if err := backend.CheckID(ctx, id); err != nil {
+		return journal.Holding{}, err
+	}
+	return n.journal.Holding(ctx, id)
 }
 
 func (n *Node) holdingOn(ctx context.Context, m Member, id string) (h journal.Holding, err error) {

@@ -14,6 +14,7 @@ import (
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/journal"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // recoveringVersion is the cluster's format during a recovery. Nodes of the first release,
@@ -99,7 +100,7 @@ func (n *Node) takePartInRecovery() error {
 		if err != nil && n.life.Err() == nil {
 			n.log.Warn("cannot go on with the recovery", "error", err)
 		}
-		if !n.pause(min(n.options.Lease/8, time.Second/4), nil) {
+		if !wake.Sleep(n.life, min(n.options.Lease/8, time.Second/4)) {
 			return n.Err()
 		}
 	}

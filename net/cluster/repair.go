@@ -12,6 +12,7 @@ import (
 
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/lockorder"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // steward returns the node that sees to a block: the first of its holders that is a member and
@@ -38,7 +39,7 @@ func (n *Node) isToRepair(r *roster, e entry) bool {
 // keepRepairing sees to the blocks that this node is the steward of. It finds them in its
 // journal, so the loss of a node costs etcd only the entries that name it.
 func (n *Node) keepRepairing() {
-	for rest := n.options.Lease; n.pause(rest, n.repairBell); {
+	for rest := n.options.Lease; n.repairBell.Wait(n.life, rest); {
 		if n.session.Load() == nil {
 			continue
 		}
@@ -57,7 +58,7 @@ func (n *Node) keepRepairing() {
 		case n.short.Load() > 0:
 			rest = n.options.Lease
 		}
-		n.pause(4*surveyed+retryPause, nil) // however often the bell rings
+		wake.Sleep(n.life, 4*surveyed+retryPause) // however often the bell rings
 	}
 }
 
@@ -66,7 +67,7 @@ func (n *Node) keepRepairing() {
 func (n *Node) awaitOthers() {
 	s := n.session.Load()
 	if s != nil && slices.ContainsFunc(n.roster.Load().members, func(m Member) bool { return !m.Live && !m.Away }) {
-		n.pause(min(n.options.Lease/2, 4*time.Second)-time.Since(s.began), nil)
+		wake.Sleep(n.life, min(n.options.Lease/2, 4*time.Second)-time.Since(s.began))
 	}
 }
 
@@ -224,6 +225,6 @@ func (n *Node) pace(bytes int64) {
 	case wait < -time.Second: // the others are to hear that it has begun
 		n.sessionBell.Ring()
 	case wait > time.Millisecond:
-		n.pause(wait, nil)
+		wake.Sleep(n.life, wait)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 const (
@@ -84,7 +85,7 @@ func (r *roster) giftsOf(giver *Member) (gifts []gift) {
 // rounds, every node has published what it now has.
 func (n *Node) keepBalancing() {
 	var used int64
-	for rest := n.options.Lease / 2; n.pause(rest, nil); {
+	for rest := n.options.Lease / 2; wake.Sleep(n.life, rest); {
 		before := used
 		if used = n.usage().DiskUsed; float64(used) > (1+tolerance)*float64(before) {
 			rest = n.options.Lease / 2

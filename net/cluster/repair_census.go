@@ -48,7 +48,7 @@ func (r *roster) health() Health {
 // keepCounting has the leader go through the whole catalogue, for a small part of the time.
 // It does so at once only while there are blocks that have no steward to see to them.
 func (n *Node) keepCounting() {
-	for rest := time.Duration(0); n.pause(rest, n.censusBell); {
+	for rest := time.Duration(0); n.censusBell.Wait(n.life, rest); {
 		r := n.roster.Load()
 		if rest = 4 * n.options.Lease; !n.leads() || n.session.Load() == nil {
 			continue

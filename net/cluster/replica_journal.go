@@ -7,12 +7,13 @@ import (
 
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/journal"
+	"github.com/blockd/blockd/internal/wake"
 )
 
 // keepJournal writes the notes that have come, and merges the journal's runs.
 func (n *Node) keepJournal() {
 	ctx := backend.Inside(n.life)
-	for n.pause(time.Second, nil) {
+	for wake.Sleep(n.life, time.Second) {
 		n.flushJournal(ctx)
 		n.complainOfJournal(ctx, n.journal.Tidy(ctx, n.roster.Load().horizon()))
 	}

@@ -23,7 +23,7 @@ const wholeEvery = 16
 // keepReconciling compares the node's replicas with the catalogue: at the start of
 // each session, and then now and again.
 func (n *Node) keepReconciling() {
-	for rest := n.options.Lease; n.pause(rest, n.reconcileBell); {
+	for rest := n.options.Lease; n.reconcileBell.Wait(n.life, rest); {
 		if n.session.Load() == nil {
 			continue
 		}
