@@ -206,6 +206,8 @@ func TestRealSparkPluginSaysAtStartUpWhatToChange(t *testing.T) {
 	token := addUser(t, dir+"/users", "spark", "--modify", "spark/")
 	d := startForPlugin(t, "--users", dir+"/users", "--spark-secret-file", writeFile(t, dir+"/secret", jobSecret))
 	t.Setenv("WITHOUT_SPARK", daemontest.Start(t, daemontest.Serve(t, t.TempDir())).URL)
+	t.Setenv("ANOTHER", startForPlugin(t).URL)
+	t.Setenv("ODD_NODE", startForPlugin(t, "--etcd", etcdtest.Start(t).URL, "--advertise", "http://blockd_1:7070", "--advertise-unchecked").URL)
 	t.Setenv("NOBODY", blocktest.FreeAddr(t))
 	j := pluginJob(t, "refusals", []*pluginDaemon{d}, "spark.blockd.token="+token, "spark.blockd.secret="+jobSecret)
 	j.run(t, t.TempDir())
@@ -224,7 +226,16 @@ func TestRealSparkPluginSaysAtStartUpWhatToChange(t *testing.T) {
 func TestRealSparkPluginWithAnOutputBeyondTwoGiB(t *testing.T) {
 	d := startForPlugin(t)
 	d.LimitMemory(64<<20 + 64<<20)
-	pluginJob(t, "large", []*pluginDaemon{d}, "spark.shuffle.compress=false", "spark.sql.adaptive.enabled=false").run(t, t.TempDir())
+	j := pluginJob(t, "large", []*pluginDaemon{d}, "spark.shuffle.compress=false", "spark.sql.adaptive.enabled=false")
+	j.answers = map[string]func(){"kill and restart the daemon": func() {
+		d.Kill()
+		d.start()
+		d.LimitMemory(64<<20 + 64<<20)
+	}}
+	if log := j.run(t, t.TempDir()); strings.Contains(log, "FetchFailed") {
+		t.Error("a map has run again")
+	}
+	// The second daemon has sent the large part anew.
 	if s := d.stats(); s.BlocksStreamed != 1 || s.SendfileBytes < 2<<30+10<<20 {
 		t.Errorf("%+v", s)
 	}

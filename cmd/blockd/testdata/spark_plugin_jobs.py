@@ -169,6 +169,9 @@ def refusals(conf):
     for changes, advice in [
         ({"spark.blockd.servers": " "}, "set spark.blockd.servers"),
         ({"spark.blockd.servers": "ftp://host"}, "looks like http://"),
+        ({"spark.blockd.servers": "http://blockd_1:7070"}, "only letters, digits, dots and dashes"),
+        ({"spark.blockd.servers": os.environ["ODD_NODE"]}, "has --advertise http://blockd_1:7070"),
+        ({"spark.blockd.servers": conf.get("spark.blockd.servers") + "," + os.environ["ANOTHER"]}, "is in no cluster"),
         ({"spark.blockd.servers": os.environ["WITHOUT_SPARK"]}, "needs --spark-listen"),
         ({"spark.blockd.servers": os.environ["NOBODY"]}, "Connection refused"),
         ({"spark.blockd.server": "x"}, "spark.blockd.server is no setting"),
@@ -203,13 +206,20 @@ def misfit(conf):
 
 
 def large(conf):
-    """One map writes over 2 GiB for its first reducer, so its second begins beyond that."""
+    """One map writes over 2 GiB for its first reducer, so its second begins beyond that.
+
+    The daemon dies while the first part is on its way.
+    """
     spark = SparkSession(SparkContext(conf=conf))
     rows = 2200
     wide = spark.sql(f"select id, repeat(char(65 + id % 26), 1000000) as text from range(0, {rows}, 1, 1)")
     moved = wide.repartitionByRange(2, (wide.id >= rows - 10))
-    total = moved.selectExpr("count(*)", "sum(if(text = repeat(char(65 + id % 26), 1000000), id, 0))").collect()
-    assert tuple(total[0]) == (rows, sum(range(rows))), total
+    query = moved.selectExpr("count(*)", "sum(if(text = repeat(char(65 + id % 26), 1000000), id, 0))")
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        total = threads.submit(query.collect)
+        wait("the fetch is under way", lambda: any(os.path.getsize(f) > 20 << 20 for f in files("temp_local_*")))
+        ask("kill and restart the daemon")
+    assert tuple(total.result()[0]) == (rows, sum(range(rows))), total.result()
     spark.stop()
 
 

@@ -139,20 +139,31 @@ final class Nodes implements AutoCloseable {
     throw new IOException(String.join("; ", failures));
   }
 
-  private synchronized void adopt(URI asked, JsonNode description) {
+  private synchronized void adopt(URI asked, JsonNode description) throws IOException {
     List<Node> now = new ArrayList<>();
     for (JsonNode member : description.path("nodes")) {
-      Node node = known(member.path("name").asText(), URI.create(member.path("url").asText()));
+      Node node = known(member.path("name").asText(), urlOf(member));
       node.draining = member.path("draining").asBoolean();
       now.add(node);
     }
     if (now.isEmpty()) {
+      if (settings.servers.size() > 1) { // each would lack what the others have taken
+        throw new IOException(asked + " is in no cluster: name it alone, or start the daemons with --etcd");
+      }
       now.add(known("alone", asked));
     }
     if (now.size() < settings.replicas && now.size() < live.size()) {
       LOG.warn("Only {} of blockd's nodes are left, so new outputs get fewer than {} replicas", now.size(), settings.replicas);
     }
     live = List.copyOf(now);
+  }
+
+  private static URI urlOf(JsonNode member) throws IOException {
+    URI url = URI.create(member.path("url").asText());
+    if (url.getHost() == null) {
+      throw new IOException("a node has --advertise " + url + ", and " + Settings.HOST_RULE);
+    }
+    return url;
   }
 
   private Node known(String name, URI url) {

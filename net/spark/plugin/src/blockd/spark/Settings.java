@@ -27,6 +27,7 @@ final class Settings {
   static final String TOKEN = PREFIX + "token";
   static final String SECRET = PREFIX + "secret";
   static final String CA = PREFIX + "tls.ca";
+  static final String HOST_RULE = "Java takes only letters, digits, dots and dashes in a host's name";
   private static final List<String> NAMES = List.of(
       "servers", "token", "token.file", "secret", "secret.file", "tls.ca", "replicas", "timeout", "patience", "lease");
 
@@ -49,7 +50,7 @@ final class Settings {
         throw wrong("%s%s is no setting: there are %s", PREFIX, setting._1(), String.join(", ", NAMES));
       }
     }
-    servers = Arrays.stream(text(SERVERS).split("[,\\s]+")).filter(s -> !s.isEmpty()).map(Settings::server).toList();
+    servers = Arrays.stream(text(SERVERS).split("[,\\s]+")).filter(s -> !s.isEmpty()).map(Settings::server).distinct().toList();
     if (servers.isEmpty()) {
       throw wrong("set %s to the address of a daemon or of some nodes, such as http://10.0.0.5:7070", SERVERS);
     }
@@ -91,7 +92,8 @@ final class Settings {
     } catch (URISyntaxException e) {
       // It gets the message below.
     }
-    throw wrong("an address in %s looks like http://10.0.0.5:7070, not \"%s\"", SERVERS, address);
+    throw wrong("an address in %s looks like http://10.0.0.5:7070, not \"%s\"%s",
+        SERVERS, address, address.contains("_") ? ": " + HOST_RULE : "");
   }
 
   /** Reads a file as the daemon does: without a byte order mark, and the end of the last line. */
