@@ -107,7 +107,7 @@ spark.dynamicAllocation.executorIdleTimeout=3s
 		script, err := filepath.Abs("testdata/" + job)
 		must(t, err)
 		return []string{
-			"--listen :7070", "--listen " + http, "HOST:7070", http, "blockd spark ls", "blockd spark ls --server http://" + http,
+			"--listen :7070", "--listen " + http, "HOST:7070", http, "blockd spark ls\n", "blockd spark ls --server http://" + http + "\n",
 			"--memory 256m", "--memory 256m --listen " + http, ":7337", spark, "7337", port(spark),
 			"/var/lib/blockd", t.TempDir(), "/data/spark", local, "/usr/share/blockd/blockd-spark.jar", jar, "job.py", script,
 		}
