@@ -75,6 +75,7 @@ func TestTheDashboardOfABusyDaemon(t *testing.T) {
 	b.shows("caller", "No sign-in")
 	b.shows("verdict", "Full of blocks")
 	b.shows("arena", "of 64 MiB")
+	b.want("/node|pool|arena/i.test(document.body.innerText)", "false")
 	b.shows("quotas", "ccache/", "of 100 MiB", "%")
 	b.shows("usage", "bazel/", "rdd/")
 	b.shows("traffic", "MiB/s", "a minute ago")
@@ -107,7 +108,8 @@ func TestTheHeadlineIsTheWorstThingThatIsTrue(t *testing.T) {
 	first, second, data := t.TempDir(), filepath.Join(t.TempDir(), "second"), blocktest.Data(1, 100<<10)
 	d := daemontest.Start(t, daemontest.Serve(t, first, "--dir", second, "--disk", "8m"))
 	b, c := browse(t, d.URL), d.Client()
-	b.shows("listing", "The store is empty", "curl -T - "+d.URL+"/v1/blocks/greeting")
+	b.shows("headline", "Nothing is wrong.")
+	b.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
 
 	var err error
 	for i := 0; err == nil; i++ {
@@ -115,6 +117,9 @@ func TestTheHeadlineIsTheWorstThingThatIsTrue(t *testing.T) {
 	}
 	blocktest.WantError(t, err, blockd.ErrDiskFull)
 	b.shows("headline", "The disk is full", "raise --disk")
+	b.want("document.title", "⚠ blockd") // which is all that can be seen of a hidden page
+	b.want("/room/.test(document.getElementById('disk').innerText)", "false")
+	b.evaluate("delete document.hidden")
 
 	must(t, os.RemoveAll(second))
 	b.shows("headline", second, "--forget-absent-dirs")
@@ -142,17 +147,24 @@ func TestTheDashboardOfAClusterWithSpark(t *testing.T) {
 		append(flags, "--node", "alpha", "--zone", "east", "--spark-listen", "127.0.0.1:0", "--spark-dirs", sparkDir)...))
 	beta := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), append(flags, "--node", "beta", "--zone", "west")...))
 	registerExecutor(t, d, sparktest.Executor{App: "app-" + markup, ID: "1", Dirs: []string{filepath.Join(sparkDir, "blockmgr-1")}})
-	must(t, d.Client().Put(t.Context(), "a/1", []byte("content")))
+	run := sparktest.NewRun()
+	for id, content := range map[string][]byte{"a/1": []byte("content"), run.MarkID(): run.Mark("nightly", 300), run.OutputID(0, 0): sparktest.Output(nil)} {
+		must(t, d.Client().Put(t.Context(), id, content))
+	}
 
 	b := browse(t, d.URL)
 	b.shows("nodes", "alpha (this one)", "beta", "west")
 	b.shows("health", "No replica is missing", "etcd is up")
 	b.shows("shuffle", "1 application and 1 executor")
-	b.shows("apps", markup)
+	b.shows("apps", markup+"\tthe service, with 1 executor\t", "nightly\tthe plugin\t1 map output\t")
+	b.shows("summary", "on this node")
+	b.shows("explorer", "IN THE WHOLE CLUSTER")
 	b.want("[document.title, document.images.length]", "blockd,0")
 	b.click("blocks", "a/1")
 	b.shows("block", "held by alpha, beta", "content")
 	b.keepPicture("cluster")
+	b.do(chromedp.EmulateViewport(390, 800))
+	b.want("document.documentElement.scrollWidth", "390")
 
 	beta.Kill()
 	b.shows("nodes", "down")
@@ -160,25 +172,33 @@ func TestTheDashboardOfAClusterWithSpark(t *testing.T) {
 	etcd.Stop()
 	b.shows("headline", "etcd cannot be reached")
 	b.shows("health", "etcd is down")
+	b.refresh()
+	b.shows("listing", "cannot be shown while etcd")
 }
 
 func TestTheDashboardKnowsWhoIsSignedIn(t *testing.T) {
 	users := filepath.Join(t.TempDir(), "users.toml")
 	token, err := auth.AddUser(users, auth.User{Name: "ann", Grant: auth.Grant{Modify: []string{"teams/a/"}}})
 	must(t, err)
-	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--users", users))
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--users", users, "--spark-listen", "127.0.0.1:0"))
 	b := browse(t, strings.Replace(d.URL, "//", "//any:"+token+"@", 1))
 	b.shows("caller", "Signed in as ann")
 	b.shows("listing", "No blocks that you may view.")
+	b.shows("total", "0 blocks that you may view")
+	b.shows("shuffle", "Only an admin")
+	b.want("/0 applications/.test(document.body.innerText)", "false") // the plugin's are not counted
 	b.do(chromedp.SendKeys("#prefix", "teams/b/"))
 	b.shows("listing", "You may not view teams/b/.")
 	b.click("listing", "teams/a/")
 	b.shows("listing", "No id starts with teams/a/.")
+	b.evaluate("location.hash = 'id=teams/b/1'")
+	b.shows("block", "You may not view this block.")
 
 	must(t, auth.RemoveUser(users, "ann"))
 	b.shows("headline", "You are signed out.", "Sign in again")
 	b.evaluate("(window.fetch = () => { window.asked = true })")
-	time.Sleep(6 * time.Second) // longer than any of the page's pauses
+	b.refresh()
+	time.Sleep(2500 * time.Millisecond) // longer than the pauses of the other cards
 	b.want("window.asked", "undefined")
 }
 

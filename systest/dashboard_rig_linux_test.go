@@ -9,12 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 
 	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
-// A tab is one in Chromium, which can resolve no name.
+// A tab is one in Chromium, which can resolve no name. An error in its scripts fails the test.
 type tab struct {
 	t   *testing.T
 	ctx context.Context
@@ -30,8 +31,13 @@ func browse(t *testing.T, url string) tab {
 	ctx, cancel = chromedp.NewContext(ctx)
 	t.Cleanup(cancel)
 	b := tab{t, ctx}
+	_, err := chromedp.Call(ctx, page.AddScriptToEvaluateOnNewDocument, page.AddScriptToEvaluateOnNewDocumentParams{
+		Source: "window.errors = []; onerror = (text) => errors.push(text); onunhandledrejection = (e) => errors.push(e.reason)",
+	})
+	must(t, err)
 	b.do(chromedp.Navigate(url))
 	t.Cleanup(func() {
+		b.want("errors", "")
 		if t.Failed() {
 			t.Logf("the page:\n%s", b.evaluate("document.body.innerText"))
 		}
@@ -72,9 +78,22 @@ func (b tab) shows(id string, texts ...string) {
 	}
 }
 
+// isInView waits until nothing covers an element, and the page need not be scrolled to see it.
+func (b tab) isInView(selector string) {
+	b.t.Helper()
+	script := fmt.Sprintf("(e => (r => e.contains(document.elementFromPoint(r.x + r.width/2, r.y + r.height/2)))(e.getBoundingClientRect()))(document.querySelector(%q))", selector)
+	blocktest.Eventually(b.t, selector+" is in view", func() bool { return b.evaluate(script) == "true" })
+}
+
 // click follows the link in an element that has just this text.
 func (b tab) click(id, text string) {
 	b.t.Helper()
-	b.shows(id, text)
-	b.evaluate(fmt.Sprintf("[...document.querySelectorAll('#%s a')].find(a => a.textContent === %q).click()", id, text))
+	script := fmt.Sprintf("[...document.querySelectorAll('#%s a')].some(a => a.textContent === %q && a.offsetWidth > 4 && !a.click())", id, text)
+	blocktest.Eventually(b.t, fmt.Sprintf("%s has the link %q", id, text), func() bool { return b.evaluate(script) == "true" })
+}
+
+// refresh spares a test the wait for the list's timer, by coming back to the tab.
+func (b tab) refresh() {
+	b.t.Helper()
+	b.evaluate("dispatchEvent(new Event('visibilitychange'))")
 }

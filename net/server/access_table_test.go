@@ -25,7 +25,7 @@ func TestEveryRouteAndMessageHasARowInTheAccessTable(t *testing.T) {
 
 func TestTheRoutesAreRecorded(t *testing.T) {
 	var lines []string
-	for _, rt := range routes {
+	for _, rt := range routesWith(nil) {
 		lines = append(lines, rt.method+" "+rt.path)
 		for _, param := range rt.params {
 			lines = append(lines, rt.method+" "+rt.path+"?"+param)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"mime"
+	"net/http"
 	"path"
 	"strings"
 )
@@ -9,7 +10,7 @@ import (
 // maxFileName leaves a browser room to add to a name, within what filesystems take.
 const maxFileName = 200
 
-// download is get for a browser. That would take "." and ".." out of a path, so the id
+// download is get and head for a browser. That would take "." and ".." out of a path, so the id
 // comes as a parameter.
 func (h *handler) download(r request) error {
 	r.id = r.subject()
@@ -18,7 +19,11 @@ func (h *handler) download(r request) error {
 		name = "block"
 	}
 	r.w.Header().Set("Content-Disposition", mime.FormatMediaType("attachment", map[string]string{"filename": name}))
-	err := h.get(r)
+	serve := h.get
+	if r.Method == http.MethodHead {
+		serve = h.head
+	}
+	err := serve(r)
 	if err != nil {
 		r.w.Header().Del("Content-Disposition")
 	}

@@ -25,6 +25,11 @@ func (*handler) health(r request) error {
 var dashboard embed.FS
 
 func (*handler) dashboard(r request) error {
+	if r.URL.Path != "/" && (r.id == "" || r.id == "index.html") { // the page's links would lead nowhere from here
+		r.w.Header().Set("Location", "../") // relative, because a proxy may have put the daemon below a path
+		r.w.WriteHeader(http.StatusFound)
+		return nil
+	}
 	name := "dashboard/" + cmp.Or(r.id, "index.html")
 	content, err := dashboard.ReadFile(name)
 	if err != nil {

@@ -2,6 +2,9 @@ package server_test
 
 import (
 	"encoding/xml"
+	"mime"
+	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/blockd/blockd/net/internal/servertest"
@@ -17,6 +20,44 @@ func (h suite) TestWhatOnlyReportsAnswersHEAD(t *testing.T) {
 		}
 	}
 	p.do(405, "HEAD /debug/pprof/profile", nil)
+}
+
+func TestADownloadIsNamedAfterItsBlock(t *testing.T) {
+	s := servertest.Start(t, servertest.Config{})
+	p := connect(t, s)
+	for id, want := range map[string]string{
+		"a/report.txt": "report.txt", "..": "block", "a/.profile": "profile", `a/"é"; b=c`: `"é"; b=c`, strings.Repeat("x", 300): "block",
+	} {
+		must(t, s.Store.Put(t.Context(), id, []byte("content")))
+		for _, method := range []string{"HEAD", "GET"} {
+			header := p.do(200, method+" /v1/download?id="+url.QueryEscape(id), nil).header
+			kind, params, err := mime.ParseMediaType(header.Get("Content-Disposition"))
+			if err != nil || kind != "attachment" || params["filename"] != want || header.Get("Content-Length") != "7" {
+				t.Errorf("%s of %.20q: %v, %v; want 7 bytes named %q", method, id, header, err, want)
+			}
+		}
+	}
+	if header := p.do(404, "GET /v1/download?id=absent", nil).header; header["Content-Disposition"] != nil {
+		t.Errorf("an error would be saved as a file: %v", header)
+	}
+}
+
+func TestTheDashboardsRoutesKeepToTheCallersRights(t *testing.T) {
+	p := connect(t, suite{server.ByNetHTTP}.startGuarded(t, nil).Server)
+	const reader, stranger = "Authorization: Bearer token-reader", "Authorization: Bearer nobody's"
+	if got := string(p.do(200, "GET /v1/caller", nil, reader).body); got != `{"user":"reader","admin":false,"view":["a/","c/1","public/"]}`+"\n" {
+		t.Errorf("the caller is %s", got)
+	}
+	p.do(401, "GET /v1/caller", nil)
+	for _, method := range []string{"HEAD", "GET"} {
+		p.do(200, method+" /v1/download?id=a/1", nil, reader)
+		p.do(403, method+" /v1/download?id=b/1", nil, reader)
+	}
+	// A challenge makes the browser ask for a password, which is for loading the page alone.
+	if p.do(401, "GET /", nil, stranger).header["Www-Authenticate"] == nil ||
+		p.do(401, "GET /v1/status", nil, stranger, "Blockd-Dashboard: 1").header["Www-Authenticate"] != nil {
+		t.Error("the page must be challenged, and its own requests must not")
+	}
 }
 
 func TestWebDAVDescribesABlockToThoseWhoMayViewIt(t *testing.T) {

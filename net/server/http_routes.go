@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -44,6 +45,7 @@ var routes = [...]route{
 	{"vacate", controlling, http.MethodPost, "/v1/vacate", []string{"dir"}, overHTTP((*handler).vacate)},
 	{"caller", observing, http.MethodGet, "/v1/caller", nil, (*handler).whoIsCalling},
 	{"download", reading, http.MethodGet, "/v1/download", []string{"id"}, (*handler).download},
+	{"download", reading, http.MethodHead, "/v1/download", []string{"id"}, (*handler).download},
 	{"health", probing, http.MethodGet, wire.HealthPath, nil, (*handler).health},
 	{"health", probing, http.MethodHead, wire.HealthPath, nil, (*handler).health},
 	{"ready", probing, http.MethodGet, "/readyz", nil, (*handler).ready},
@@ -185,12 +187,14 @@ func (h *handler) refuseUnrouted(w http.ResponseWriter, r *http.Request) error {
 // maxParams is far more than any route takes. Thousands would cost a megabyte to parse.
 const maxParams = 100
 
+func (rt *route) takes() string { return cmp.Or(strings.Join(rt.params, ", "), "none") }
+
 func (rt *route) parseQuery(raw string) (url.Values, error) {
 	if raw == "" {
 		return nil, nil
 	}
 	if strings.Count(raw, "&") >= maxParams {
-		return nil, fmt.Errorf("%w: too many parameters: this route takes %q", blockd.ErrInvalidOption, rt.params)
+		return nil, fmt.Errorf("%w: too many parameters: this route takes %s", blockd.ErrInvalidOption, rt.takes())
 	}
 	query, err := url.ParseQuery(raw)
 	if err != nil {
@@ -198,7 +202,7 @@ func (rt *route) parseQuery(raw string) (url.Values, error) {
 	}
 	for name, values := range query {
 		if !slices.Contains(rt.params, name) {
-			return nil, fmt.Errorf("%w: unknown parameter %.200q: this route takes %q", blockd.ErrInvalidOption, name, rt.params)
+			return nil, fmt.Errorf("%w: unknown parameter %.200q: this route takes %s", blockd.ErrInvalidOption, name, rt.takes())
 		}
 		if len(values) > 1 {
 			return nil, fmt.Errorf("%w: parameter %q is given %d times", blockd.ErrInvalidOption, name, len(values))

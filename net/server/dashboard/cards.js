@@ -1,7 +1,7 @@
 // The cards that show the daemon's figures.
 
 import { $, bar, budget, bytes, chart, chartSeconds, count, element, link, name, number, ofBytes, ofCounts, show, table, when } from "./draw.js";
-import { placeOf } from "./explorer.js";
+import { placeOf } from "./place.js";
 
 // verdict answers "why is my memory full?" in a sentence.
 function verdict(s, transfers) {
@@ -36,11 +36,11 @@ export function showDisk(s) {
     title: s.disk_limit ? `${bytes(s.disk_allocated)} of ${bytes(s.disk_limit)}` : `${bytes(s.disk_allocated)}, and ${bytes(s.disk_free)} free`,
     note: s.evict_when_full ? "evicts when full" : "refuses puts when full", limit: s.disk_limit || s.disk_allocated + s.disk_free, parts: [
       { name: "blocks", size: s.disk_used, color: "blue" },
-      { name: "room for new ones", size: Math.max(s.disk_allocated - s.disk_used, 0), color: "sky" },
+      { name: "reserved or being freed", size: Math.max(s.disk_allocated - s.disk_used, 0), color: "sky" },
     ],
   });
   show($("dropped"), `Since the start: ${number(s.evicted)} evicted, ${number(s.expired)} expired, ${number(s.damaged)} damaged, ${count(refused(s), "put")} refused.`);
-  const state = (dir) => dir.error ? element("span", "bad", "failing") : "in use";
+  const state = (dir) => dir.error ? element("span", "bad", "failing or missing") : "in use";
   table($("dirs"), ["Directory", "State", "Holds"],
     s.dirs.length > 1 || s.dirs[0]?.error ? s.dirs.map((dir) => [name(dir.path), state(dir), bytes(dir.allocated)]) : []);
 }
@@ -77,7 +77,7 @@ export function showCluster(c) {
   const etcd = state === "down" ? "etcd is down, so this is what was last known." : `etcd is ${state}${quota ? `, and uses ${bytes(used)} of ${bytes(quota)}` : ""}.`;
   $("cluster").hidden = false;
   show($("health"), element("span", short ? "bad" : "", replicas), " ", element("span", state === "up" ? "" : "bad", etcd));
-  table($("nodes"), [`Nodes of ${c.cluster}`, "State", "Zone", "Replicas", "Memory", "Disk", "Free"], c.nodes.map((n) => [
+  table($("nodes"), [`Nodes of the cluster “${c.cluster}”`, "State", "Zone", "Replicas", "Memory", "Disk", "Free"], c.nodes.map((n) => [
     name(n.name + (n.name === c.node ? " (this one)" : "")), ...(n.live ? [
       n.draining ? "draining" : "up", n.zone, number(n.replicas), `${bytes(n.memory_used)} of ${bytes(n.memory_limit)}`, bytes(n.disk_used), bytes(n.disk_free),
     ] : [element("span", "bad", n.away ? "away" : "down"), "", "", "", "", ""]),
@@ -87,11 +87,15 @@ export function showCluster(c) {
 export function showSpark({ spark }, caller) {
   $("spark").hidden = !spark;
   if (!spark) return;
-  show($("shuffle"), `${count(spark.apps, "application")} and ${count(spark.executors, "executor")}; ${bytes(spark.bytes_sent)} served.`,
-    caller.admin ? "" : " Only an admin sees them by name.");
+  // These two counts leave out the applications that use the plugin, so a zero would mislead.
+  const service = spark.apps ? ` The shuffle service knows ${count(spark.apps, "application")} and ${count(spark.executors, "executor")}.` : "";
+  show($("shuffle"), `Spark has fetched ${bytes(spark.bytes_sent)} since the start.${service}`, caller.admin ? "" : " Only an admin sees the applications.");
 }
 
-export function showApps({ apps }) {
-  table($("apps"), ["Application", "Executors", "Files", "Size", "Last active"],
-    (apps ?? []).map((a) => [name(a.id), number(a.executors), number(a.files), bytes(a.bytes), when(a.active)]));
+export function showApps({ apps, failure }) {
+  if (failure) return show($("uncounted"), `The applications cannot be listed. ${failure.message}`);
+  show($("uncounted"), ...apps.filter((a) => a.error).flatMap((a) => ["Some files of ", name(a.id), ` are not counted: ${a.error}. `]));
+  table($("apps"), ["Application", "Uses", "Holds", "Size", "Last active"], apps.map((a) => [
+    name(a.id), a.run ? "the plugin" : `the service, with ${count(a.executors, "executor")}`, count(a.files, a.run ? "map output" : "file"), bytes(a.bytes), when(a.active),
+  ]));
 }

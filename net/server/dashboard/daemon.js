@@ -15,9 +15,10 @@ export class Failure extends Error {
   }
 }
 
-// ask returns the body of a reply, which read takes from it.
-export async function ask(url, { signal = AbortSignal.timeout(10000), headers, read = (reply) => reply.json() } = {}) {
+// ask returns the body of a reply, which read takes from it. Unless it is patient, it waits ten seconds.
+export async function ask(url, { signal, patient, headers, read = (reply) => reply.json() } = {}) {
   if (signedOut) throw new Failure("You are signed out.", 401);
+  signal = AbortSignal.any([signal, !patient && AbortSignal.timeout(10000)].filter(Boolean));
   let reply, body;
   try {
     // With this header, a 401 does not make the browser ask for a password.
@@ -29,11 +30,25 @@ export async function ask(url, { signal = AbortSignal.timeout(10000), headers, r
   if (reply.ok) return body;
   signedOut ||= reply.status === 401;
   if (signedOut) throw new Failure("You are signed out.", 401);
+  if (reply.headers.get("Blockd-Error") === "unavailable") throw new Failure("This cannot be shown while etcd or the nodes are out of reach.", reply.status);
   throw new Failure(body.error ? `The daemon says: ${body.error}.` : `The daemon does not answer (status ${reply.status}).`, reply.status);
 }
 
-// every runs work, and again after a pause, until it returns false. It rests while the page is hidden.
+// every runs work, and again after a pause, until it returns false.
 export async function every(pause, work) {
-  const again = document.hidden || await work().catch((error) => error instanceof Failure || reportError(error));
+  const again = await work().catch((error) => error instanceof Failure || reportError(error));
   if (again !== false) setTimeout(every, pause, pause, work);
+}
+
+// ifVisible makes work rest while the page is hidden.
+export const ifVisible = (work) => async () => document.hidden || work();
+
+// latest returns a function that runs work, and gives up the run before it.
+export function latest(work) {
+  let running;
+  return (...args) => {
+    running?.abort();
+    running = new AbortController();
+    return work(running.signal, ...args);
+  };
 }

@@ -19,7 +19,15 @@ function styled(e, style) {
   return e;
 }
 
-export const name = (text) => element("span", "name", text);
+// marking returns a text in parts, with mark applied to those that a pattern's one group matches.
+export const marking = (text, pattern, mark) => text.split(pattern).map((part, i) => i % 2 ? mark(part) : part);
+
+// name puts a box around each character that could not be seen, or would turn the others round.
+export function name(text) {
+  const box = (c) => withAttributes(element("span", "unseen", c), { title: `U+${c.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}` });
+  return element("span", "name", ...marking(text, /(^ | $|(?! )[\p{Cf}\p{Z}])/u, box));
+}
+
 export const link = (href, ...children) => withAttributes(element("a", "", ...children), { href });
 
 // show gives an element these children, but touches only what differs. So a selection or the

@@ -1,51 +1,46 @@
-// The card in which one goes down the prefixes to a block. The place is kept in the page's
-// address, so reloading, bookmarks and the browser's way back all work.
+// The card in which one goes down the prefixes to a block.
 
-import { address, ask, every } from "./daemon.js";
+import { showBlock } from "./block.js";
+import { address, ask, every, ifVisible, latest } from "./daemon.js";
 import { $, bar, bytes, count, element, link, name, number, show, table, when } from "./draw.js";
+import { here, placeOf } from "./place.js";
 
-const pageSize = 10, previewSize = 2048;
-
-// A place is a prefix, the last id of each page before this one, and perhaps an open block.
-function here() {
-  const query = new URLSearchParams(location.hash.slice(1));
-  return { prefix: query.get("prefix") ?? "", pages: query.getAll("after"), id: query.get("id") };
-}
-
-export const placeOf = ({ prefix, pages = [], id }) =>
-  `#${new URLSearchParams([["prefix", prefix], ...pages.map((after) => ["after", after]), ...(id ? [["id", id]] : [])])}`;
-
-// latest returns a function that runs work, and gives up the run before it.
-function latest(work) {
-  let running;
-  return () => {
-    running?.abort();
-    running = new AbortController();
-    return work(here(), running.signal);
-  };
-}
+const pageSize = 10;
 
 let caller = { view: [""] };
 
-const mayView = (prefix) => caller.view.some((granted) => prefix.startsWith(granted) || granted.startsWith(prefix));
+const mayViewAll = (prefix) => caller.view.some((granted) => prefix.startsWith(granted));
+const mayViewSome = (prefix) => mayViewAll(prefix) || caller.view.some((granted) => granted.startsWith(prefix));
 
 function forbidden(prefix) {
   const instead = caller.view.flatMap((granted) => [" ", link(placeOf({ prefix: granted }), name(granted))]);
   return instead.length ? ["You may not view ", name(prefix), ". You may view:", ...instead] : ["You have no right to view any block."];
 }
 
+const forShell = (word) => /^[\w/.:%][\w/.:%-]*$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
+
 function firstSteps() {
-  const token = caller.user ? ' -H "Authorization: Bearer $TOKEN"' : "";
-  return ["The store is empty. Put a first block with either of these:",
-    element("pre", "", `echo hello | curl${token} -T - ${address("v1/blocks/greeting")}\n` +
-      `echo hello | blockd put greeting --server ${address(".").href.slice(0, -1)}${caller.user ? ' --token "$TOKEN"' : ""}`)];
+  const id = `${caller.view[0]}greeting`, url = address(`v1/blocks/${encodeURIComponent(id).replaceAll("%2F", "/")}`);
+  const [header, token] = caller.user ? [' -H "Authorization: Bearer $TOKEN"', ' --token "$TOKEN"'] : ["", ""];
+  return [element("b", "", mayViewAll("") ? "The store is empty." : "Your part of the store is empty."),
+    caller.admin ? " Put a first block with either of these:" : " If you may write to it, put a first block with either of these:",
+    element("pre", "", `echo hello | curl${header} -T - ${forShell(url.href)}\n` +
+      `echo hello | blockd put --server ${forShell(address(".").href.slice(0, -1))}${token} ${id.startsWith("-") ? "-- " : ""}${forShell(id)}`)];
+}
+
+// showWelcome leaves the card as it is unless a page proves something about the whole store.
+function showWelcome({ prefix, pages }, blocks) {
+  if (blocks.length) $("welcome").hidden = true;
+  if (blocks.length || prefix || pages.length || !caller.view.length) return;
+  $("welcome").hidden = false;
+  show($("welcome"), ...firstSteps());
 }
 
 function aboutEmptyPage({ prefix, pages }) {
-  if (!mayView(prefix)) return forbidden(prefix);
+  if (!mayViewSome(prefix)) return forbidden(prefix);
   if (pages.length) return ["No more blocks."];
-  if (!caller.view.some((granted) => prefix.startsWith(granted))) return ["No blocks that you may view."];
-  return prefix ? ["No id starts with ", name(prefix), "."] : firstSteps();
+  if (!mayViewAll(prefix)) return ["No blocks that you may view."];
+  return prefix ? ["No id starts with ", name(prefix), "."] : ["No blocks yet."];
 }
 
 function showTrail({ prefix }) {
@@ -56,13 +51,14 @@ function showTrail({ prefix }) {
 
 let listed = "";
 
-const showPage = latest(async (place, signal) => {
+const showPage = latest(async (signal, place) => {
   const { prefix, pages } = place;
-  const { blocks = [], next, failure } = await ask(address("v1/blocks", { prefix, after: pages.at(-1) ?? "", limit: pageSize }),
-    { signal: AbortSignal.any([signal, AbortSignal.timeout(10000)]) }).catch((failure) => ({ failure }));
+  const { blocks = [], next, failure } = await ask(address("v1/blocks", { prefix, after: pages.at(-1) ?? "", limit: pageSize }), { signal })
+    .catch((failure) => ({ failure }));
   if (signal.aborted) return;
   show($("listing"), ...(failure ? [failure.message] : blocks.length ? ["Blocks, in the order of their ids"] : aboutEmptyPage(place)));
   if (failure && listed === placeOf({ prefix, pages })) return; // the old page is better than none
+  if (!failure) showWelcome(place, blocks);
   listed = placeOf({ prefix, pages });
   const expiring = blocks.some((b) => b.expires);
   table($("blocks"), ["Id", "Size", "In", ...(expiring ? ["Expires"] : [])], blocks.map((b) => [
@@ -72,61 +68,40 @@ const showPage = latest(async (place, signal) => {
     ...(next ? [link(placeOf({ prefix, pages: [...pages, next] }), "Next ›")] : []));
 });
 
+// partsOf returns the largest prefixes and then all the rest, so that the rows add up to the whole.
+function partsOf(u) {
+  const parts = u.prefixes.slice(0, pageSize).map((p) => ({ ...p, label: link(placeOf({ prefix: p.prefix }), name(p.prefix)) }));
+  const rest = (figure) => parts.reduce((left, p) => left - p[figure], u[figure]), smaller = u.prefixes.length - parts.length + (u.omitted ?? 0);
+  if (!parts.length || !rest("blocks")) return parts;
+  const label = smaller ? `${number(smaller)} smaller ${smaller === 1 ? "prefix" : "prefixes"}, and other blocks` : "Other blocks";
+  return [...parts, { label, bytes: rest("bytes"), blocks: rest("blocks") }];
+}
+
 // A sum goes through every id, so the next is due only after fifty times as long as it took.
 let summed = { prefix: null, due: 0 };
 
-const showUsage = latest(async ({ prefix }, signal) => {
+const showUsage = latest(async (signal, { prefix }) => {
   if (prefix !== summed.prefix) {
-    show($("total"), mayView(prefix) ? "Counting…" : "");
+    show($("total"), mayViewSome(prefix) ? "Counting…" : "");
     table($("usage"), [], []);
   }
   summed = { prefix, due: Infinity };
   const began = performance.now();
-  const u = mayView(prefix) ? await ask(address("v1/usage", { prefix }), { signal }).catch((failure) => ({ failure })) : {};
+  const u = mayViewSome(prefix) ? await ask(address("v1/usage", { prefix }), { signal, patient: true }).catch((failure) => ({ failure })) : {};
   if (signal.aborted) return;
   summed.due = performance.now() + (u.failure ? 0 : 50 * (performance.now() - began));
   if (!u.prefixes) return show($("total"), u.failure?.message ?? "");
-  const shown = u.prefixes.slice(0, pageSize), others = u.prefixes.length - shown.length + (u.omitted ?? 0);
-  show($("total"), `${bytes(u.bytes)} in ${count(u.blocks, "block")}${others ? `; the largest ${shown.length} of ${number(shown.length + others)} prefixes` : ""}`);
-  table($("usage"), ["Prefix", "", "Size", "Blocks"], shown.map((p) =>
-    [link(placeOf({ prefix: p.prefix }), name(p.prefix)), bar(u.bytes, [{ size: p.bytes, color: "blue" }]), bytes(p.bytes), number(p.blocks)]));
+  show($("total"), `${bytes(u.bytes)} in ${count(u.blocks, "block")}${mayViewAll(prefix) ? "" : " that you may view"}`);
+  table($("usage"), ["Prefix", "", "Size", "Blocks"], partsOf(u).map((p) =>
+    [p.label, bar(u.bytes, [{ size: p.bytes, color: "blue" }]), bytes(p.bytes), number(p.blocks)]));
 });
 
-// preview shows the start of a block as text if it is text, and otherwise in hex.
-function preview(data) {
-  const text = new TextDecoder().decode(data, { stream: true });
-  if (!/[\0-\x08\x0e-\x1f\ufffd]/.test(text)) return text;
-  return [...data.slice(0, 256)].map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
-}
-
-async function describe(id, signal) {
-  if (!caller.view.some((granted) => id.startsWith(granted))) return [element("p", "", "You may not view this block.")];
-  const [b] = (await ask(address("v1/blocks", { prefix: id, limit: 1 }), { signal })).blocks;
-  if (b?.id !== id) return [element("p", "", "There is no such block. It may have been deleted or evicted, or have expired.")];
-  const url = address("v1/download", { id });
-  const start = b.size && await ask(url, { signal, headers: { Range: `bytes=0-${previewSize - 1}` }, read: (reply) => reply.arrayBuffer() });
-  const facts = [count(b.size, "byte"), b.tier === "disk" ? "on disk" : "in memory", `version ${b.version}`,
-    b.expires ? `expires ${when(b.expires)}` : "never expires", ...(b.nodes ? [`held by ${b.nodes.join(", ")}`] : [])];
-  return [element("p", "quiet", facts.join(" · ")), ...(start ? [element("pre", "", preview(new Uint8Array(start)))] : []),
-    element("nav", "", Object.assign(link(url, "Download"), { download: "" }))];
-}
-
-const showBlock = latest(async (place, signal) => {
-  const details = place.id && await describe(place.id, signal).catch((failure) => [element("p", "bad", failure.message)]);
-  if (signal.aborted) return;
-  $("block").hidden = !details;
-  if (!details) return;
-  show($("block"), element("div", "caption", element("b", "name", place.id), link(placeOf({ ...place, id: null }), "Close")), ...details);
-  $("block").scrollIntoView({ block: "nearest" });
-});
-
-function arrive() {
+function refresh() {
   const place = here();
   if ($("prefix").value !== place.prefix) $("prefix").value = place.prefix;
   showTrail(place);
-  showPage();
-  showBlock();
-  if (place.prefix !== summed.prefix) showUsage();
+  if (place.prefix !== summed.prefix || performance.now() >= summed.due) showUsage(place);
+  return Promise.all([showPage(place), showBlock(place, mayViewAll(place.id ?? ""))]);
 }
 
 let started = false;
@@ -137,16 +112,13 @@ export function explore(whoIsCalling) {
   if (started) return;
   started = true;
   addEventListener("hashchange", () => {
-    arrive();
+    refresh();
     $("trail").scrollIntoView({ block: "nearest" });
   });
   $("prefix").oninput = () => {
     history.replaceState(null, "", placeOf({ prefix: $("prefix").value }));
-    arrive();
+    refresh();
   };
-  arrive();
-  every(5000, async () => {
-    if (performance.now() >= summed.due) showUsage();
-    await showPage();
-  });
+  addEventListener("visibilitychange", ifVisible(refresh));
+  every(5000, ifVisible(refresh));
 }
