@@ -27,7 +27,7 @@ func (a transferArgs) Validate() error {
 
 type putCmd struct {
 	transferArgs
-	Level    blockd.Level     `placeholder:"LEVEL" help:"Where blocks may be kept: memory-and-disk (the default), memory or disk."`
+	Level    blockd.Level     `placeholder:"LEVEL" offer:"memory-and-disk|memory|disk" help:"Where blocks may be kept: memory-and-disk (the default), memory or disk."`
 	TTL      *config.Duration `placeholder:"DURATION" help:"Delete the blocks after this long, such as 90s, 12h or 7d."`
 	Durable  bool             `help:"Return only when the blocks would survive a power cut."`
 	Replicas *int             `placeholder:"N" help:"How many nodes of a cluster are to keep the blocks."`
@@ -135,7 +135,7 @@ type rmCmd struct {
 	ID        string   `arg:"" help:"The block's id; with -r, a prefix."`
 	More      []string `arg:"" optional:"" sep:"none" help:"Further ids or prefixes."`
 	Recursive bool     `short:"r" env:"-" help:"Delete every block whose id starts with the prefix."`
-	DryRun    bool     `short:"n" env:"-" help:"Print the ids that would be deleted, and delete nothing."`
+	DryRun    bool     `short:"n" help:"Print the ids that would be deleted, and delete nothing."`
 	storeFlags
 }
 

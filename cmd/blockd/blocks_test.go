@@ -18,6 +18,7 @@ func TestRemovingSeveralBlocksAndRehearsingIt(t *testing.T) {
 			t.Errorf("a dry run printed %+v", r)
 		}
 		u.prints(`{"would_delete":2}`+"\n", "rm", "--dry-run", "--json", "d", "b,c")
+		user{t, u.flags, []string{"BLOCKD_DRY_RUN=1"}}.prints("e\n", "rm", "e")
 		u.fails(1, "not found", "rm", "--dry-run", "a/")
 		u.fails(2, "empty", "rm", "-r", "a/", "")
 		u.prints("a/1\na/2\nb,c\nd\ne\n", "ls")

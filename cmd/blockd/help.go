@@ -1,9 +1,21 @@
 package main
 
-import "github.com/alecthomas/kong"
+import (
+	"os"
+
+	"github.com/alecthomas/kong"
+)
+
+// withoutSettings is for a command that must work while the config file that the
+// environment names is broken, or may not be read.
+type withoutSettings struct{}
+
+// BeforeReset is called by kong, before it reads the environment.
+func (withoutSettings) BeforeReset() error { return os.Unsetenv("BLOCKD_CONFIG") }
 
 type helpCmd struct {
 	Command []string `arg:"" optional:"" help:"The command to explain."`
+	withoutSettings
 }
 
 func (c *helpCmd) Run(in invocation) error {

@@ -14,7 +14,6 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
-	"github.com/willabides/kongplete"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/app/cli"
@@ -76,6 +75,7 @@ func newParser() *kong.Kong {
 		kong.Description("Keep blocks of data within a memory limit, spilling to disk, and serve them."+examples),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
 		kong.Vars{"address": "127.0.0.1:7070"},
+		kong.PostBuild(checkAddresses),
 		config.Sources(),
 	)
 }
@@ -89,7 +89,7 @@ func run(args []string) int {
 	signal.Notify(hangups, syscall.SIGHUP)
 	console := cli.Console{In: os.Stdin, Out: os.Stdout, Err: os.Stderr}
 	parser := newParser()
-	kongplete.Complete(parser)
+	completeIfAsked(parser)
 	parsed, err := parser.Parse(args)
 	if err != nil {
 		console.Fail(err)

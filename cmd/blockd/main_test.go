@@ -168,8 +168,20 @@ func TestATreeLeavesOutTheStoresOwnDirectory(t *testing.T) {
 	check(as(t, "--server", daemontest.Start(t, daemontest.Serve(t, dir, "--memory", "16m")).URL))
 }
 
-func TestAShellIsOfferedFlags(t *testing.T) {
-	user{t: t, env: []string{"COMP_LINE=blockd serve --sync"}}.prints("--sync-every\n")
+func TestAMistakeInTheConfigFileIsNamedWithItsLine(t *testing.T) {
+	for setting, want := range map[string]string{
+		"listen = 7171":                    `listen: missing port or host in "7171": write "127.0.0.1:7171"`,
+		"listen = 'http://127.0.0.1:7070'": `listen: "http://127.0.0.1:7070" is a URL`,
+		"spark-listen = 7337":              `spark-listen: missing port or host in "7337"`,
+		"sync-every = 1s":                  "sync-every: expected a duration in quotes",
+		"ttl = 7d":                         "ttl: expected a duration in quotes",
+		"socket-mode = 0660":               "socket-mode: expected 600|660|666 in quotes",
+		"memory = true":                    "memory: expected a size in quotes",
+		"memory =\u00a0'1g'":               "memory: there is a no-break space",
+	} {
+		file := writeFile(t, filepath.Join(t.TempDir(), "blockd.toml"), "# a comment\n"+setting)
+		as(t, "--config", file).fails(2, "line 2: "+want, "serve", "--check")
+	}
 }
 
 func TestBadInputGetsOneLine(t *testing.T) {

@@ -24,7 +24,7 @@ type serveCmd struct {
 	Verify       config.VerifyAlways  `placeholder:"first|always" help:"Verify checksums at a chunk's first read from disk (the default), or always."`
 	Listen       string               `default:"${address}" placeholder:"HOST:PORT" help:"Address to listen on (default: ${default}). Port 0 picks a free one, and none leaves only --socket."`
 	Socket       config.Path          `placeholder:"PATH" help:"Also listen on this Unix socket, where large blocks are read in place."`
-	SocketMode   config.Mode          `default:"600" placeholder:"OCTAL" help:"Permissions of that socket (default: ${default}, its owner only)."`
+	SocketMode   config.Mode          `default:"600" placeholder:"600|660|666" help:"Permissions of that socket (default: ${default}, its owner only)."`
 	keyFlags
 
 	ForgetAbsentDirs bool `help:"Give up on the store's directories that are missing or empty. Use it once, after replacing a disk."`
@@ -33,7 +33,7 @@ type serveCmd struct {
 	BazelDigest server.Digest `placeholder:"sha256|blake3" help:"Digest function of those caches (default: sha256)."`
 
 	LogFormat   config.JSONLogs `placeholder:"text|json" help:"Format of the log on standard error (default: text)."`
-	LogLevel    config.LogLevel `placeholder:"LEVEL" help:"Least level to log: debug, info (the default), warn or error."`
+	LogLevel    config.LogLevel `placeholder:"LEVEL" offer:"debug|info|warn|error" help:"Least level to log: debug, info (the default), warn or error."`
 	AccessLog   config.Path     `placeholder:"FILE" help:"Log every request to this file, or with - to standard error."`
 	SlowRequest config.Duration `default:"5s" placeholder:"DURATION" help:"Log the requests that take this long (default: ${default}); 0 for none."`
 

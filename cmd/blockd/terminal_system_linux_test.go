@@ -82,19 +82,24 @@ func TestShellsCompleteCommandsFlagsAndFiles(t *testing.T) {
 			// Once the line has been completed, it is given to echo.
 			fmt.Fprint(term.keys, "blockd pu\t--dura\tid some-f\t\x01echo $((6*7)) \n")
 			term.shows("42 blockd put --durable id some-file.txt")
+			fmt.Fprint(term.keys, "~/blockd ser\t--compress=z\t--key-file=some-f\t\x01echo $((6*7)) \n")
+			term.shows("/blockd serve --compress=zstd --key-file=some-file.txt\r\n")
 		})
 	}
-	const ask = "blockd completion fish | source; complete -C 'blockd pu'; complete -C 'blockd put --dura'; complete -C 'blockd put id some-f'"
-	if r := daemontest.Run(t, inShell(t, "fish", "--no-config", "-c", ask)); r.Stdout != "put\n--durable\nsome-file.txt\n" {
+	const ask = "blockd completion fish | source; complete -C 'blockd pu'; complete -C 'blockd put --dura'; complete -C 'blockd put id some-f';" +
+		"complete -C 'blockd serve --compress=z'; complete -C 'blockd serve --key-file=some-f'"
+	if r := daemontest.Run(t, inShell(t, "fish", "--no-config", "-c", ask)); r.Stdout != "put\n--durable\nsome-file.txt\n--compress=zstd\n--key-file=some-file.txt\n" {
 		t.Errorf("fish offers %+v", r)
 	}
 }
 
-// inShell returns a shell that has blockd on its path, in a directory with one file.
+// inShell returns a shell that has blockd on its path and in its home, in a directory with one file.
 func inShell(t *testing.T, shell string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), shell, args...)
 	cmd.Dir = filepath.Dir(writeFile(t, filepath.Join(t.TempDir(), "some-file.txt"), ""))
-	cmd.Env = []string{"TERM=vt100", "HOME=" + t.TempDir(), "PATH=" + filepath.Dir(daemontest.Command(t).Path) + ":" + os.Getenv("PATH")}
+	home, program := t.TempDir(), daemontest.Command(t).Path
+	must(t, os.Symlink(program, filepath.Join(home, "blockd")))
+	cmd.Env = []string{"TERM=vt100", "HOME=" + home, "PATH=" + filepath.Dir(program) + ":" + os.Getenv("PATH")}
 	return cmd
 }
 

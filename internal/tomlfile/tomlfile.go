@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -61,8 +62,8 @@ func explain(text []byte, fault *toml.DecodeError, expected Expected) error {
 	lines := strings.Split(strings.TrimPrefix(string(text), byteOrderMark), "\n")
 	line := strings.TrimSuffix(lines[min(number, len(lines))-1], "\r")
 	where, takes := fmt.Sprintf("line %d", number), ""
-	if match := assignment.FindStringSubmatch(line); match != nil {
-		where, takes = where+": "+match[1], expected(match[1])
+	if key := keyOf(line, lines[:min(number, len(lines))-1]); key != "" {
+		where, takes = where+": "+key, expected(key)
 	}
 	switch odd := lookalike(line[min(max(column-1, 0), len(line)):]); {
 	case odd != "":
@@ -75,6 +76,20 @@ func explain(text []byte, fault *toml.DecodeError, expected Expected) error {
 		return fmt.Errorf("%s: expected %s", where, takes)
 	}
 	return fmt.Errorf(`%s: expected key = "value", a [table] or a # comment; a list is written ["a", "b"]`, where)
+}
+
+// keyOf returns the key that a line sets, or whose value goes on in it from the lines above.
+func keyOf(line string, above []string) string {
+	lines := []string{line}
+	if unfinished := toml.Unmarshal([]byte(strings.Join(above, "\n")+"\n"), new(struct{})) != nil; unfinished {
+		lines = slices.Concat(above, lines)
+	}
+	for _, line := range slices.Backward(lines) {
+		if match := assignment.FindStringSubmatch(line); match != nil {
+			return match[1]
+		}
+	}
+	return ""
 }
 
 // lookalike names a character that word processors and web pages put in the place of a

@@ -11,16 +11,21 @@ import (
 // Each script has the shell call blockd with the line so far in COMP_LINE, and offer the
 // names of files wherever blockd offers nothing.
 var completions = map[string]string{
-	"bash": `_blockd() { COMPREPLY=($(COMP_LINE=${COMP_LINE:0:COMP_POINT} "$1" 2>/dev/null)); }
+	"bash": `_blockd() { COMPREPLY=($(COMP_LINE=${COMP_LINE:0:COMP_POINT} "${1/#\~\//$HOME/}" 2>/dev/null)); }
 complete -o default -o bashdefault -F _blockd blockd
 `,
 	"zsh": `(( $+functions[compdef] )) || { autoload -U compinit && compinit; }
-_blockd() { compadd -- ${(f)"$(COMP_LINE="${words[1,CURRENT]}" ${words[1]} 2>/dev/null)"} || _files; }
+_blockd() {
+  local offers="$(COMP_LINE="${words[1,CURRENT]}" ${~words[1]} 2>/dev/null)"
+  compset -P 1 '--*='
+  compadd -- ${(f)offers} || _files
+}
 compdef _blockd blockd
 `,
 	"fish": `function __blockd
     set -lx COMP_LINE (commandline -cp)
-    blockd 2>/dev/null
+    set -l flag (string match -r -- '^--[^=]*=' (commandline -ct))
+    blockd 2>/dev/null | string replace -r -- '^' "$flag"
 end
 complete -c blockd -a '(__blockd)'
 `,

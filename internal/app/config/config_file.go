@@ -90,9 +90,9 @@ func takes(flag *kong.Flag) string {
 		return "a whole number"
 	case flag.Target.Kind() == reflect.Slice:
 		return `a value in quotes, or a list such as ["a", "b"]`
-	case flag.PlaceHolder == "SIZE":
+	case flag.Target.Type() == reflect.TypeFor[Size]():
 		return `a size in quotes, such as "512m"`
-	case flag.PlaceHolder == "DURATION":
+	case flag.Target.Type() == reflect.TypeFor[Duration](), flag.Target.Type() == reflect.TypeFor[*Duration]():
 		return `a duration in quotes, such as "90s"`
 	}
 	return cmp.Or(flag.PlaceHolder, "one value") + " in quotes"
