@@ -28,12 +28,10 @@ function firstSteps() {
       `echo hello | blockd put --server ${forShell(address(".").href.slice(0, -1))}${token} ${id.startsWith("-") ? "-- " : ""}${forShell(id)}`)];
 }
 
-// showWelcome leaves the card as it is unless a page proves something about the whole store.
 function showWelcome({ prefix, pages }, blocks) {
-  if (blocks.length) $("welcome").hidden = true;
-  if (blocks.length || prefix || pages.length || !caller.view.length) return;
-  $("welcome").hidden = false;
-  show($("welcome"), ...firstSteps());
+  const empty = !blocks.length && !prefix && !pages.length && caller.view.length > 0;
+  $("welcome").hidden = !empty;
+  if (empty) show($("welcome"), ...firstSteps());
 }
 
 function aboutEmptyPage({ prefix, pages }) {
