@@ -52,7 +52,7 @@ type commands struct {
 
 const examples = `
 
-	blockd serve --memory 512m &
+	blockd serve --memory 512m    # and then, in another terminal:
 	echo hello | blockd put greeting
 	blockd get greeting
 
