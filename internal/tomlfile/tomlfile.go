@@ -99,6 +99,8 @@ func lookalike(text string) string {
 		switch {
 		case r == '\u00a0':
 			return "there is a no-break space (U+00A0): type a plain space"
+		case r == '\r':
+			return "a line ends in a bare carriage return: save the file with LF or CRLF"
 		case r > unicode.MaxASCII && unicode.In(r, unicode.Z, unicode.Cf):
 			return fmt.Sprintf("there is an invisible character (%U): delete it, or type a plain space", r)
 		case unicode.In(r, unicode.Pi, unicode.Pf):

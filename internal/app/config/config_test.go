@@ -96,6 +96,7 @@ func TestBadFilesNameTheCause(t *testing.T) {
 		"dir = [\n'a',\n\u00a0'b']":            "line 3: dir: there is a no-break space",
 		"dir = [\n'a'\n'b']":                   "line 3: dir: expected a value in quotes, or a list",
 		"dir = [\n'a']\nnonsense":              `line 3: expected key = "value"`,
+		"dir = 'a'\rmemory = '1g'\r":           "line 1: dir: a line ends in a bare carriage return",
 		"when-full = true":                     "line 1: when-full: expected reject|evict in quotes",
 		"insecure = 'maybe'":                   "line 1: insecure: expected true or false",
 		"replicas = 2.5":                       "line 1: replicas: expected a whole number",
