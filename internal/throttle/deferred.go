@@ -27,8 +27,11 @@ func Deferred(logger *slog.Logger) *slog.Logger {
 	return Logger(slog.New(&queue{to: logger.Handler()}))
 }
 
-// Flush waits until a logger from [Deferred] has passed on its records so far.
+// Flush waits until a logger from [Deferred] has passed on its records so far. Nil has none.
 func Flush(logger *slog.Logger) {
+	if logger == nil {
+		return
+	}
 	q := queueOf(logger)
 	if q == nil {
 		return
