@@ -124,6 +124,36 @@ func TestAnInterruptedBackupLeavesTheLastAndIsResumed(t *testing.T) {
 	r.wantCopy(to, r.held)
 }
 
+// Or a destination that was once too small would stay so.
+func TestWhatAnInterruptedBackupHasReceivedInVainMakesWay(t *testing.T) {
+	r, to := newRig(t, blockd.Options{}, segmentsOf(256<<10)), t.TempDir()
+	r.putMany("kept/", 20, 20<<10)
+	r.reopen() // These files are complete now, and will not be sent again.
+	r.backUp(to)
+	r.putMany("passing/", 200, 20<<10)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	_, err := r.Backup(ctx, to, blockd.BackupOptions{Progress: func(sent, total int64) {
+		if sent > total/2 {
+			cancel()
+		}
+	}})
+	r.wantError(err, context.Canceled)
+	waiting := func() int { return len(blocktest.Segments(t, filepath.Join(to, "incoming"))) }
+	before := waiting()
+
+	for i := range 200 {
+		r.delete(fmt.Sprint("passing/", i))
+	}
+	r.put("new", 1<<20)
+	least := before
+	_, err = r.Backup(t.Context(), to, blockd.BackupOptions{Progress: func(int64, int64) { least = min(least, waiting()) }})
+	if err != nil || before < 5 || least > 1 { // One may have the store's own notes.
+		t.Errorf("%d of %d files have stayed while the new ones arrived, %v", least, before, err)
+	}
+	r.wantCopy(to, r.held)
+}
+
 func TestAFullCacheWaitsForABackupAndGivesUpOneThatStalls(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		r, to := newRig(t, blockd.Options{Disk: 8 << 20, EvictWhenFull: true}), t.TempDir()

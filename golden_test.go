@@ -52,9 +52,12 @@ func writeGolden(t *testing.T, golden string, options blockd.Options) {
 
 // A golden store that was written again would only show that the code reads what it writes.
 func TestTheGoldenStoresAreRecorded(t *testing.T) {
-	paths, err := filepath.Glob("testdata/golden/*/*")
-	blocktest.Must(t, err)
-	var lines []string
+	var paths, lines []string
+	for _, pattern := range []string{"testdata/golden/*/*", "internal/backup/testdata/[0-9]*/*", "mmapdisk/testdata/[0-9]*/*"} {
+		found, err := filepath.Glob(pattern)
+		blocktest.Must(t, err)
+		paths = append(paths, found...)
+	}
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		blocktest.Must(t, err)

@@ -18,7 +18,7 @@ func (src *source) Share(ctx context.Context, verify bool) (lend.File, error) {
 	defer src.done()
 	f := &sharedFile{reader: src.reader, id: src.id, pin: pin{entry: src.pin.entry}}
 	if src.pin.mem == nil {
-		f.pin.record = src.pin.record.Again()
+		f.pin.record = src.pin.record.Clone()
 	} else if err := f.pinRecordOf(ctx, src.pin.mem); err != nil {
 		return nil, err
 	}

@@ -62,7 +62,7 @@ func (s *Store) sendBackup(ctx context.Context, request io.Reader, to io.Writer)
 	if err := s.sync(ctx, verdict.Span{}); err != nil {
 		return fmt.Errorf("sync: %w", s.gate.explain(err))
 	}
-	snapshot, err := s.disk.Snapshot()
+	snapshot, err := backup.Take(s.disk)
 	if err != nil {
 		return s.gate.explain(err)
 	}

@@ -11,11 +11,11 @@ const heatFile = "HEAT"
 // A heatMap has, for each segment with a record that was read, two bits for each ordinal.
 type heatMap map[string][]byte
 
-// MaxHeat is how many recent reads of a record are counted.
-const MaxHeat = int(heatMask / heatUnit)
+// maxHeat is how many recent reads of a record are counted.
+const maxHeat = int(heatMask / heatUnit)
 
-// Heat returns the count of a record's recent reads, which [Disk.Touch] raises on a disk that
-// evicts. It outlasts a clean close.
+// Heat returns the count of a record's recent reads, from 0 to 3, which [Disk.Touch] raises on a
+// disk that evicts. It outlasts a clean close.
 func (d *Disk) Heat(at Loc) int {
 	cell := d.ledger.cellAt(at)
 	if cell == nil {
@@ -28,7 +28,7 @@ func (d *Disk) Heat(at Loc) int {
 func (d *Disk) SetHeat(at Loc, heat int) {
 	if cell := d.ledger.cellAt(at); cell != nil {
 		cell.And(^uint32(heatMask))
-		cell.Or(uint32(min(heat, MaxHeat)) * uint32(heatUnit))
+		cell.Or(uint32(min(max(heat, 0), maxHeat)) * uint32(heatUnit))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/blockd/blockd/internal/backup"
 	"github.com/blockd/blockd/internal/lockorder"
 	"github.com/blockd/blockd/internal/vfs"
 	"github.com/blockd/blockd/internal/wake"
@@ -53,6 +54,8 @@ type Options struct {
 
 // A Disk keeps records in one or more directories. It is safe for concurrent use.
 type Disk struct {
+	snapshots
+
 	evicts       bool
 	firstVersion uint64
 	crashed      bool
@@ -96,6 +99,7 @@ func newDisk(opts Options) (*Disk, error) {
 		return nil, err
 	}
 	d := &Disk{evicts: opts.Evict}
+	d.snapshots = backup.NewSource(d.takeSnapshot)
 	d.ctx, d.stop = context.WithCancel(context.Background())
 	l := &d.ledger
 	l.init(opts)

@@ -18,7 +18,6 @@ const snapshotPatience = 2 * time.Second
 
 var (
 	errSnapshotInTheWay = errors.New("it was given up, because the disk is full and puts needed the room of files that it had yet to copy; run it again, and it goes on from there")
-	errSnapshotTaken    = errors.New("another backup is running")
 	errSnapshotPartial  = errors.New("one of the store's directories is absent or set aside, so the copy would lack its blocks")
 )
 
@@ -43,8 +42,10 @@ type image struct {
 	dead  []byte // a bit for each ordinal
 }
 
-// Snapshot is for blockd's own backup. A disk has one at a time, which has to be closed.
-func (d *Disk) Snapshot() (backup.Snapshot, error) {
+// snapshots is how [backup.Take] reaches takeSnapshot.
+type snapshots = backup.Source
+
+func (d *Disk) takeSnapshot() (backup.Snapshot, error) {
 	d.members.mu.Lock()
 	store := d.members.current.Store
 	d.members.mu.Unlock()
@@ -56,7 +57,7 @@ func (d *Disk) Snapshot() (backup.Snapshot, error) {
 	case l.closed.Load():
 		return nil, ErrClosed
 	case l.copying != nil:
-		return nil, errSnapshotTaken
+		return nil, backup.ErrBusy
 	case l.absent.Load():
 		return nil, errSnapshotPartial
 	}

@@ -11,9 +11,9 @@ func (d *Disk) WouldShare(idLength int, size int64) bool {
 	return d.appender.codec == None && d.ledger.keys == nil && !d.ledger.shared(idLength, size)
 }
 
-// Again returns another pin on a record that is pinned, even if it has been deleted since.
+// Clone returns another pin on a record that is pinned, even if it has been deleted since.
 // That one has to be opened and closed too.
-func (r *Record) Again() Record {
+func (r *Record) Clone() Record {
 	r.s.pins.Add(1)
 	return Record{s: r.s, syncer: r.syncer, ordinal: r.ordinal}
 }

@@ -3,9 +3,12 @@ package main
 import (
 	"bytes"
 	"fmt"
+	"io"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -162,6 +165,68 @@ func TestABackupWhoseConnectionBreaksLeavesTheLast(t *testing.T) {
 	as(t, "--dir", to).prints(generations[1], "get", "a")
 }
 
+// An evicting cache with a key turns over twice while it is copied again and again.
+func TestABackupOfACacheThatEvictsIsSound(t *testing.T) {
+	work := t.TempDir()
+	key, to := writeFile(t, work+"/key", strings.Repeat("cd", blockd.KeySize)), work+"/backup"
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--memory", "4m", "--disk", "16m", "--when-full", "evict", "--key-file", key, "--compress", "s2"))
+	c, written := d.Client(), make(chan error, 1)
+	go func() {
+		var err error
+		for i := 0; i < 1500 && err == nil; i++ {
+			err = c.Put(t.Context(), fmt.Sprint(i), blocktest.Data(uint64(i), 32<<10))
+		}
+		written <- err
+	}()
+	for last := false; !last; {
+		last = len(written) > 0
+		as(t, "--server", d.URL).ok("", "backup", to)
+		as(t, "--dir", to, "--key-file", key).ok("", "check")
+	}
+	must(t, <-written)
+	restored := daemontest.Start(t, daemontest.Serve(t, to, "--key-file", key)).Client()
+	var blocks int
+	for info, err := range c.List(t.Context(), "") {
+		must(t, err)
+		blocks++
+		must(t, restored.View(t.Context(), info.ID, func(got []byte) error {
+			if i, _ := strconv.Atoi(info.ID); !bytes.Equal(got, blocktest.Data(uint64(i), 32<<10)) {
+				return fmt.Errorf("%s has other bytes", info.ID)
+			}
+			return nil
+		}))
+	}
+	if blocks < 200 || blocks > 512 {
+		t.Errorf("the cache has %d blocks", blocks)
+	}
+}
+
+func TestACallerThatVanishesIsLoggedAndMakesWayForTheNextBackup(t *testing.T) {
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--access-log", "-"))
+	u, to := as(t, "--server", d.URL), t.TempDir()
+	must(t, d.Client().Put(t.Context(), "more than sockets hold", make([]byte, 48<<20)))
+	begin := func(want int) io.Closer {
+		request, err := http.NewRequestWithContext(t.Context(), "POST", d.URL+"/v1/backup", strings.NewReader(`{"version":1}`))
+		must(t, err)
+		reply, err := d.HTTP().Do(request)
+		must(t, err)
+		if reply.StatusCode != want {
+			t.Errorf("got %s, want %d", reply.Status, want)
+		}
+		return reply.Body
+	}
+	stalled := begin(http.StatusOK)
+	begin(http.StatusConflict).Close()
+	u.fails(1, "another backup is running", "backup", to)
+	stalled.Close()
+	logs(t, d, "a backup has failed", "result=cut-off")
+	u.ok("", "backup", to)
+	logs(t, d, "a backup has been sent")
+	if strings.Contains(d.Log(), "level=ERROR") {
+		t.Error("the daemon takes a second backup for a fault of its own")
+	}
+}
+
 func TestABackupIsForAdminsAndOverwritesNothingElse(t *testing.T) {
 	work, source, authority := t.TempDir(), t.TempDir(), certtest.New()
 	users, socket := work+"/users.toml", daemontest.SocketPath(t)
@@ -194,6 +259,9 @@ func TestADiskIsEmptiedUnderLoadAndThenRemoved(t *testing.T) {
 	u, ch := as(t, "--server", d.URL), startChurn(t, d.Client())
 	defer ch.stop()
 	u.fails(2, "none of the store's directories", "vacate", t.TempDir())
+	if status, body := ask(t, d, "", "POST", "/v1/vacate"); status != 400 || !strings.Contains(body, "parameter dir") {
+		t.Errorf("with no directory: %d %s", status, body)
+	}
 	u.ok("", "vacate", leaving)
 	u.fails(2, "only directory", "vacate", staying)
 	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", d.PID()))

@@ -4,6 +4,9 @@
 // each segment of the snapshot has its marks, and whatever bytes the receiver lacks. Neither
 // side remembers anything of earlier backups, and neither needs the store's key.
 //
+// The segments that lack nothing come first. Each costs the sender a seek to make sure of
+// that, so the receiver hears from it all along, and does not take it for stalled.
+//
 // All that arrives waits in a folder of its own, where a later try finds it. Only when the
 // stream has ended does the receiver change the directory: first it adds, and then it takes
 // away. So wherever it is cut off, each id has its block of the last backup or of this one.
@@ -45,7 +48,8 @@ const edgeSize = 64
 type kind byte
 
 const (
-	planFrame     kind = 'P' // a plan, which comes first
+	originFrame   kind = 'O' // an origin, which comes first
+	planFrame     kind = 'P' // a plan, which follows the segments that need no data
 	segmentFrame  kind = 'S' // a change; data frames follow with the bytes from Kept or Start on
 	dataFrame     kind = 'D'
 	documentFrame kind = 'W' // a Document
@@ -57,11 +61,18 @@ const (
 	maxPayload  = 256 << 20 // the largest is a list of all segments
 )
 
-type plan struct {
+// An origin says which store a stream, or a directory, is a copy of.
+type origin struct {
 	Version int    `json:"version"`
 	Store   string `json:"store"`
+}
+
+// A plan says what is left to do.
+type plan struct {
 	// Bytes is how many are to come in data frames.
 	Bytes int64 `json:"bytes"`
+	// Grown names the holdings that some of those will be added to.
+	Grown []string `json:"grown,omitempty"`
 }
 
 // A Segment is a file whose head changes, and whose bytes from Start to Size do not.
@@ -87,7 +98,9 @@ type Document struct {
 	Content []byte `json:"content"`
 }
 
-type message interface{ plan | change | Document }
+type message interface {
+	origin | plan | change | Document
+}
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 

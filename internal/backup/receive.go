@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/klauspost/compress/s2"
 	"golang.org/x/sync/errgroup"
@@ -81,7 +82,7 @@ type receiver struct {
 }
 
 func (r *receiver) receiveAll() error {
-	if err := r.receivePlan(); err != nil {
+	if err := r.receiveOrigin(); err != nil {
 		return err
 	}
 	for {
@@ -90,6 +91,8 @@ func (r *receiver) receiveAll() error {
 		case err != nil:
 		case k == segmentFrame:
 			err = r.receiveSegment(payload)
+		case k == planFrame:
+			err = r.receivePlan(payload)
 		case k == documentFrame:
 			err = r.receiveDocument(payload)
 		case k == endFrame:
@@ -103,19 +106,29 @@ func (r *receiver) receiveAll() error {
 	}
 }
 
-func (r *receiver) receivePlan() error {
+func (r *receiver) receiveOrigin() error {
 	k, payload, err := r.frames.next()
 	if err != nil {
 		return err
 	}
-	if r.plan, err = decode[plan](payload); err != nil || k != planFrame || r.plan.Store == "" {
+	o, err := decode[origin](payload)
+	switch {
+	case err != nil || k != originFrame:
+		return errGarbled
+	case o.Version != version:
+		return fmt.Errorf("it is sent in version %d, and this release reads %d", o.Version, version)
+	case o.Store == "":
 		return errGarbled
 	}
-	if r.plan.Version != version {
-		return fmt.Errorf("it is sent in version %d, and this release reads %d", r.plan.Version, version)
+	return r.target.claim(o.Store)
+}
+
+func (r *receiver) receivePlan(payload []byte) (err error) {
+	if r.plan, err = decode[plan](payload); err != nil {
+		return err
 	}
 	r.advance(0)
-	return r.target.claim(r.plan.Store)
+	return r.target.discardStaged(func(name string) bool { return r.segments[name] || slices.Contains(r.plan.Grown, name) })
 }
 
 func (r *receiver) advance(bytes int64) {

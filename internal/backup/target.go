@@ -30,11 +30,6 @@ var (
 	documentName = regexp.MustCompile(`^(STORE|EPOCH|CLOSED|KEY|KEY\.copy)$`)
 )
 
-type label struct {
-	Version int    `json:"version"`
-	Store   string `json:"store"`
-}
-
 // A target is the directory of a copy, locked as a store would lock it.
 type target struct {
 	path  string
@@ -79,7 +74,7 @@ func (t *target) readLabel() error {
 		if err != nil {
 			return err
 		}
-		var l label
+		var l origin
 		if json.Unmarshal(text, &l) != nil || l.Version != version || l.Store == "" {
 			return fmt.Errorf("%s is damaged, or from a later release", t.at(name))
 		}
@@ -138,11 +133,26 @@ func (t *target) claim(store string) error {
 	if err := os.MkdirAll(t.at(incomingDir), 0o700); err != nil || t.store != "" {
 		return err
 	}
-	text, err := json.Marshal(label{version, store})
+	text, err := json.Marshal(origin{version, store})
 	if err != nil {
 		return err
 	}
 	return errors.Join(t.writeDocument(Document{PartialFile, append(text, '\n')}), t.lock.Sync())
+}
+
+// discardStaged removes what earlier tries have received in vain, since the store has gone on.
+// It may take up the room that this try needs.
+func (t *target) discardStaged(useful func(name string) bool) error {
+	for name, path := range t.held {
+		if path != t.staged(name) || useful(name) {
+			continue
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+		delete(t.held, name)
+	}
+	return nil
 }
 
 func (t *target) writeDocument(d Document) error {
@@ -195,7 +205,7 @@ func (t *target) begin(c change) (*os.File, error) {
 		_, err = io.CopyN(f, old, c.Kept)
 	}
 	if err != nil {
-		return nil, errors.Join(err, f.Close())
+		return nil, errors.Join(err, f.Close(), os.Remove(f.Name()))
 	}
 	return f, nil
 }

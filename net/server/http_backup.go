@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/backup"
 )
@@ -26,9 +27,14 @@ func (h *handler) backup(r request) error {
 	r.w.Header()["Content-Type"] = octetStream
 	err := backend.Of(h.own).SendBackup(r.Context(), body, r.w)
 	switch {
+	case err == nil:
+		h.log.Info("a backup has been sent", "from", r.caller.address)
 	case errors.Is(err, backup.ErrTold):
 		h.log.Warn("a backup has failed", "from", r.caller.address, "error", err)
-		return nil
+		r.w.(http.Flusher).Flush()
+		cutOff()
+	case errors.Is(err, backup.ErrBusy):
+		return refuse(http.StatusConflict, "%v", err)
 	case errors.Is(err, backup.ErrBadRequest):
 		return refuse(http.StatusBadRequest, "%v", err)
 	}
@@ -39,6 +45,9 @@ func (h *handler) backup(r request) error {
 func (h *handler) vacate(ctx context.Context, q question) (json.RawMessage, error) {
 	if h.own == nil {
 		return nil, errNoOwnStore
+	}
+	if q.subject == "" {
+		return nil, fmt.Errorf("%w: name the directory to empty, in the parameter dir", blockd.ErrInvalidOption)
 	}
 	if err := h.own.Vacate(ctx, q.subject); err != nil {
 		return nil, err
