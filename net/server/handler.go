@@ -29,7 +29,7 @@ type handler struct {
 
 	native   *nativeShared
 	conns    *listener
-	summing  chan struct{} // a slot for each sum of usage
+	sums     sumLanes
 	meters   *meters
 	log      *slog.Logger
 	noisy    *slog.Logger // for what a caller can cause at will
@@ -44,7 +44,7 @@ func newHandler(store Store, options Options, log *slog.Logger, conns *listener)
 	h = &handler{
 		store: store, rules: options.Rules, hosts: options.AllowHosts, conns: conns, log: log, noisy: throttle.Logger(log), deferred: throttle.Deferred(log),
 		routes: routesWith(options.Extensions), extensions: options.Extensions, netHTTPOnly: options.netHTTPOnly,
-		summing: make(chan struct{}, usageAtOnce), accessLog: options.AccessLog, slowRequest: options.SlowRequest,
+		sums: newSumLanes(), accessLog: options.AccessLog, slowRequest: options.SlowRequest,
 	}
 	h.host, _ = store.(peer.Host)
 	h.readier, _ = store.(readier)
