@@ -55,6 +55,10 @@ func TestStatusSaysWhatIsWrongWithTheCluster(t *testing.T) {
 		blocktest.Eventually(t, "status says "+text, func() bool { return strings.Contains(users[0].ok("", "status").Stdout, text) })
 	}
 	says("Nothing is wrong.")
+	says("node     n0; ")
+	for flag, cause := range map[string]string{"--node=a/b": "is no name", "--advertise=::": "address to advertise"} {
+		as(t, "--dir", t.TempDir(), "--listen", "127.0.0.1:0", "--etcd", etcd.URL, "--log-level", "warn").fails(2, cause, "serve", flag)
+	}
 	nodes[2].Stop()
 	says("notice   The node n2 has been stopped")
 	nodes[1].Kill()
@@ -76,6 +80,16 @@ func TestTheBackupsOfAllNodesRecoverACluster(t *testing.T) {
 	}
 	for _, d := range nodes {
 		d.Kill()
+	}
+
+	var replicas int64
+	for i, dir := range copies {
+		stopped := as(t, "--dir", dir)
+		wantStatus(t, stopped, fmt.Sprintf("node     n%d; ", i))
+		replicas += decode[blockd.Stats](t, stopped.ok("", "status", "--json")).Blocks
+	}
+	if replicas < 2 { // Those of deleted blocks may still be there.
+		t.Errorf("the status of the copies counts %d blocks", replicas)
 	}
 
 	nodes, users = startNodes(t, etcdtest.Start(t), copies, "--recover")

@@ -52,22 +52,71 @@ func TestSIGHUPAppliesWhatItCanAndNamesTheRest(t *testing.T) {
 	}
 	blocktest.WantError(t, c.Put(t.Context(), "large", make([]byte, 2<<20)), blockd.ErrDiskFull)
 	logs(t, d, `needs a restart" setting=compress`, `overrides the config file" setting=listen`)
+	u := as(t, "--server", d.URL)
+	wantStatus(t, u, "notice   These settings have changed in the config file, and are not in force: compress.")
 
 	for settings, cause := range map[string]string{"memory = 1g": "line 1: memory: expected a size", "quota = ['a=1m', 'ab=1m']": "overlap"} {
 		if got := summary(reload(settings)); got != want || !strings.Contains(d.Log(), cause) {
 			t.Errorf("after %q the daemon has %s", settings, got)
 		}
+		wantStatus(t, u, "warning  The config file could not be reloaded")
 	}
 	if got := summary(reload(strings.Replace(good, "32m", "1m", 1))); got != want {
 		t.Errorf("after a limit that is too small the daemon has %s", got)
 	}
 	logs(t, d, `cannot apply a setting" setting=disk`)
+	wantStatus(t, u, "warning  The last reload could not apply these settings: disk.")
+	reload(good)
+	wantMetrics(t, d, `problems{severity="warning"} 0`)
 
 	writeFile(t, file, good+"log-level = 'warn'\ncompress = 's2'\nverify = 'always'")
 	d.Signal(syscall.SIGHUP)
 	logs(t, d, "setting=verify")
 	if d.Stop(); strings.Contains(d.Log(), "msg=saving") {
 		t.Error("the log's level has not changed")
+	}
+}
+
+func TestAUsersFileThatCannotBeReloadedIsAProblemUntilItIsMended(t *testing.T) {
+	users := filepath.Join(t.TempDir(), "users.toml")
+	token := addUser(t, users, "root", "--admin")
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir(), "--users", users))
+	sound, err := os.ReadFile(users)
+	must(t, err)
+	for _, step := range [][2]string{{string(sound) + "[[", "warning  Reloading users has failed"}, {string(sound), "Nothing is wrong."}} {
+		must(t, os.Rename(writeFile(t, users+".new", step[0]), users))
+		blocktest.Eventually(t, "status says "+step[1], func() bool {
+			return strings.Contains(as(t, "--server", d.URL, "--token", token).ok("", "status").Stdout, step[1])
+		})
+	}
+}
+
+func TestAQuotaThatRefusesIsLoweredAndRaisedAndCountsAgainAfterAKill(t *testing.T) {
+	dir, file := t.TempDir(), writeFile(t, filepath.Join(t.TempDir(), "blockd.toml"), "")
+	d := daemontest.Start(t, daemontest.Serve(t, dir, "--config", file))
+	u, block := as(t, "--server", d.URL), writeFile(t, filepath.Join(t.TempDir(), "block"), strings.Repeat("x", 1024))
+	setQuota := func(quota, shown string) {
+		t.Helper()
+		writeFile(t, file, fmt.Sprintf("quota = [%q]", quota))
+		d.Signal(syscall.SIGHUP)
+		blocktest.Eventually(t, "status says "+shown, func() bool { return strings.Contains(u.ok("", "status").Stdout, shown) })
+	}
+	for _, id := range []string{"q/1", "q/2", "q/3"} {
+		u.ok("", "put", id, block, "--durable")
+	}
+	setQuota("q/=2k", "q/: 3.0 KiB of 2.0 KiB in 3 blocks")
+	u.fails(1, "quota", "put", "q/4", block)
+	setQuota("q/=4k:1d", "q/: 3.0 KiB of 4.0 KiB in 3 blocks")
+	u.ok("", "put", "q/4", block, "--durable")
+
+	d.Kill()
+	u = as(t, "--server", daemontest.Start(t, daemontest.Serve(t, dir, "--config", file)).URL)
+	wantStatus(t, u, "q/: 4.0 KiB of 4.0 KiB in 4 blocks")
+	u.fails(1, "quota", "put", "q/5", block)
+	for id, expires := range map[string]bool{"q/3": false, "q/4": true} {
+		if info := decode[blockd.Info](t, u.ok("", "stat", id, "--json")); info.Expires.IsZero() == expires {
+			t.Errorf("%s expires at %v", id, info.Expires)
+		}
 	}
 }
 
@@ -84,12 +133,16 @@ func TestCheckingTheSettingsChangesNothing(t *testing.T) {
 		"quota = ['a=1g', 'ab=1g']":  "overlap",
 		"users = '/absent/users'":    "no such file",
 		"access-log = '/absent/log'": "--access-log",
+		"access-log = '.'":           "is a directory",
+		"socket = '.'":               "is not a socket",
 		"listen = ':7070'":           "--users, or else --insecure",
 		"listen = 7070":              "missing port",
 		"replicas = 2":               "need --etcd",
 	} {
 		check(settings).fails(2, cause, "serve")
 	}
+	check("").fails(2, "given twice", "serve", "--dir", work+"/store/")
+	check("").fails(2, "not a directory", "serve", "--dir", work+"/blockd.toml")
 	if entries, err := os.ReadDir(work); err != nil || len(entries) != 1 {
 		t.Errorf("the checks have left %v, %v", entries, err)
 	}

@@ -47,8 +47,8 @@ func faults(s blockd.Stats) (problems []Problem) {
 	for _, dir := range s.Dirs {
 		if dir.Error != "" {
 			problems = append(problems, Problem{
-				Critical, fmt.Sprintf("The directory %s is failing or missing (%s).", dir.Path, dir.Error),
-				"Repair or mount its disk, and restart the daemon. If the disk is gone for good, restart once with --forget-absent-dirs.",
+				Critical, fmt.Sprintf("The directory %s is failing or missing.", dir.Path),
+				"The log has the cause. Repair or mount its disk, and restart the daemon. If the disk is gone for good, restart once with --forget-absent-dirs.",
 			})
 		}
 	}

@@ -23,11 +23,18 @@ func (c Console) Status(ctx context.Context, store Store) error {
 	if err != nil {
 		return err
 	}
-	var f fields
-	describeStore(s.Stats, &f)
-	if s.Cluster, err = describeCluster(ctx, store, &f); err != nil {
+	var f, ofCluster fields
+	if s.Cluster, err = describeCluster(ctx, store, &ofCluster); err != nil {
 		return err
 	}
+	const ownFigures = `%s; the lines down to "dropped" count its own replicas alone`
+	if stopped, ok := store.(replicas); ok {
+		f.add("node", ownFigures, stopped.node)
+	} else if s.Cluster != nil {
+		f.add("node", ownFigures, s.Cluster.Node)
+	}
+	describeStore(s.Stats, &f)
+	f.text.WriteString(ofCluster.text.String())
 	for _, p := range s.Problems {
 		f.add(string(p.Severity), "%s", p.What)
 		f.add("", "%s", p.Remedy)

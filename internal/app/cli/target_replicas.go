@@ -19,12 +19,20 @@ type replicas struct {
 	localStore
 	journal *journal.Journal
 	refusal error
+	node    string
 }
 
 func openReplicas(ctx context.Context, store *blockd.Store, dir, cluster, node string) (Store, error) {
 	j, err := journal.Open(backend.Inside(ctx), store)
 	refusal := fmt.Errorf("%s holds replicas as the node %q of the cluster %q: to change blocks, use --server with any of its nodes", dir, node, cluster)
-	return replicas{localStore{store}, j, refusal}, err
+	return replicas{localStore{store}, j, refusal, node}, err
+}
+
+// Stats counts the replicas as blocks, as a running node does.
+func (r replicas) Stats(context.Context) (blockd.Stats, error) {
+	stats := r.Store.Stats()
+	stats.Blocks += backend.Of(r.Store).Replicas.Load()
+	return stats, nil
 }
 
 // pick returns the replica that the node has last heard of, or else the one that reached it last.

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/blockd/blockd/internal/diagnosis"
 	"github.com/blockd/blockd/internal/wake"
 	"github.com/blockd/blockd/net/auth"
 )
@@ -23,6 +24,7 @@ type watched[T auth.Rules | tls.Config | []byte] struct {
 	load    func() (*T, error)
 	seen    []os.FileInfo
 	current atomic.Pointer[T]
+	stale   atomic.Bool // the files could not be loaded when they last changed
 }
 
 // refresh loads the value again if any of its files has changed. After an error, the
@@ -37,6 +39,7 @@ func (w *watched[T]) refresh() (changed bool, err error) {
 	}
 	w.seen = now
 	value, err := w.load()
+	w.stale.Store(err != nil)
 	if err != nil {
 		return true, err
 	}
@@ -68,6 +71,18 @@ func (w *watched[T]) reload(asked bool, log *slog.Logger) {
 	case changed:
 		log.Info("reloaded", "what", w.what)
 	}
+}
+
+// problems says so if the value is not what its files say. A nil value has none.
+func (w *watched[T]) problems() []diagnosis.Problem {
+	if w == nil || !w.stale.Load() {
+		return nil
+	}
+	return []diagnosis.Problem{{
+		Severity: diagnosis.Warning,
+		What:     "Reloading " + w.what + " has failed, so the daemon keeps what it read before.",
+		Remedy:   "The log names the mistake. The daemon notices by itself when the file is mended.",
+	}}
 }
 
 // follow reloads what has changed, and everything at each signal, until ctx ends. It

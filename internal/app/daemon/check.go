@@ -1,10 +1,14 @@
 package daemon
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/blockd/blockd/internal/unixsock"
 )
 
 // Check finds what would keep Run from starting, as far as it can without taking a port,
@@ -24,13 +28,57 @@ func Check(c Config) error {
 		_, _, err := c.Access.resolve("--spark-listen", c.Spark.Listen, c.Spark.SecretFile != "", "--spark-secret-file", log)
 		errs = append(errs, err)
 	}
-	return errors.Join(append(errs, checkParent("--socket", c.Socket.Path), checkParent("--access-log", c.LogSettings.AccessLog))...)
+	if c.Socket.Path != "" {
+		errs = append(errs, checkSocket(c.Socket.Path))
+	}
+	if path := c.LogSettings.AccessLog; path != "" && path != "-" {
+		errs = append(errs, checkAccessLog(path))
+	}
+	return errors.Join(append(errs, checkDirs(append([]string{c.Dir}, c.Store.ExtraDirs...)))...)
+}
+
+// checkDirs allows for directories that have yet to be made.
+func checkDirs(dirs []string) error {
+	seen := map[string]bool{}
+	for _, dir := range dirs {
+		dir, err := filepath.Abs(dir)
+		if err == nil {
+			_, err = os.Stat(dir + "/.")
+		}
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("--dir: %w", err)
+		}
+		if seen[dir] {
+			return fmt.Errorf("--dir: %s is given twice", dir)
+		}
+		seen[dir] = true
+	}
+	return nil
+}
+
+func checkSocket(path string) error {
+	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
+		return fmt.Errorf("--socket %s: it exists, and is not a socket", path)
+	}
+	path, err := filepath.Abs(path)
+	if err := cmp.Or(err, unixsock.Check(path), checkParent(path)); err != nil {
+		return fmt.Errorf("--socket: %w", err)
+	}
+	return nil
+}
+
+func checkAccessLog(path string) error {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return fmt.Errorf("--access-log: %s is a directory", path)
+	}
+	if err := checkParent(path); err != nil {
+		return fmt.Errorf("--access-log: %w", err)
+	}
+	return nil
 }
 
 // checkParent fails if a file could not be made because its directory is missing.
-func checkParent(flag, path string) error {
-	if _, err := os.Stat(filepath.Dir(path) + "/."); err != nil {
-		return fmt.Errorf("%s: %w", flag, err)
-	}
-	return nil
+func checkParent(path string) error {
+	_, err := os.Stat(filepath.Dir(path) + "/.")
+	return err
 }

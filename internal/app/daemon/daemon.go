@@ -84,9 +84,10 @@ func Run(ctx context.Context, c Config) error {
 	}
 	backend.Of(store).Heap.Disable() // a daemon keeps no Go values
 	c.Spark.Options.InCluster = len(c.Cluster.Etcd) > 0
-	background.Go(func() { reloader{&c, store, memory, paid}.follow(running, reloadBell) })
+	settings := &reloader{config: &c, store: store, memory: memory, paid: paid}
+	background.Go(func() { settings.follow(running, reloadBell) })
 	err = c.Spark.serveBeside(ctx, store, log, func(ctx context.Context, extension server.Extension) error {
-		c.Server.Extensions = []server.Extension{extension, g.certificateExtension()}
+		c.Server.Extensions = []server.Extension{extension, g.certificateExtension(), settings.extension(g)}
 		if len(c.Cluster.Etcd) > 0 {
 			return c.serveAsNode(ctx, l, store)
 		}
