@@ -165,6 +165,39 @@ func TestABackupWhoseConnectionBreaksLeavesTheLast(t *testing.T) {
 	as(t, "--dir", to).prints(generations[1], "get", "a")
 }
 
+func TestADestinationThatTakesNoMoreKeepsTheLastBackup(t *testing.T) {
+	d := daemontest.Start(t, daemontest.Serve(t, t.TempDir()))
+	u, to, large := as(t, "--server", d.URL), t.TempDir(), string(blocktest.Data(1, 8<<20))
+	u.ok("small", "put", "a")
+	u.ok("", "backup", to)
+	u.ok(large, "put", "a")
+	r := daemontest.Run(t, daemontest.After("ulimit -f 4096", daemontest.Command(t, "backup", to, "--server", d.URL)))
+	if parts, _ := filepath.Glob(to + "/incoming/*.part"); r.Code != 1 || !strings.Contains(r.Stderr, "file too large") || len(parts) > 0 {
+		t.Errorf("%+v, and it has left %q", r, parts)
+	}
+	as(t, "--dir", to).prints("small", "get", "a")
+	blocktest.Eventually(t, "the daemon takes the next", func() bool { return u.run("", "backup", to).Code == 0 })
+	as(t, "--dir", to).prints(large, "get", "a")
+}
+
+func TestADamagedCopyIsNamedAndMendedAsTheManualSays(t *testing.T) {
+	u, to, content := as(t, "--dir", t.TempDir()), t.TempDir(), blocktest.Data(1, 3<<20)
+	u.ok(string(content), "put", "a")
+	u.ok("", "backup", to)
+	file, _ := blocktest.Locate(t, to, content, 0)
+	blocktest.Flip(t, to, content, 1<<20)
+	copied := as(t, "--dir", to)
+	if r := copied.run("", "check"); r.Code != 1 || !strings.HasPrefix(r.Stdout, file) {
+		t.Errorf("check: %+v", r)
+	}
+	if r := copied.run("", "get", "-r", "", t.TempDir()); r.Code != 1 || !strings.Contains(r.Stderr, `skipped "a": block is damaged`) {
+		t.Errorf("get -r: %+v", r)
+	}
+	must(t, os.RemoveAll(file))
+	u.ok("", "backup", to)
+	copied.prints(string(content), "get", "a")
+}
+
 // An evicting cache with a key turns over twice while it is copied again and again.
 func TestABackupOfACacheThatEvictsIsSound(t *testing.T) {
 	work := t.TempDir()
@@ -206,7 +239,7 @@ func TestACallerThatVanishesIsLoggedAndMakesWayForTheNextBackup(t *testing.T) {
 	u, to := as(t, "--server", d.URL), t.TempDir()
 	must(t, d.Client().Put(t.Context(), "more than sockets hold", make([]byte, 48<<20)))
 	begin := func(want int) io.Closer {
-		request, err := http.NewRequestWithContext(t.Context(), "POST", d.URL+"/v1/backup", strings.NewReader(`{"version":1}`))
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodPost, d.URL+"/v1/backup", strings.NewReader(`{"version":1}`))
 		must(t, err)
 		reply, err := d.HTTP().Do(request)
 		must(t, err)

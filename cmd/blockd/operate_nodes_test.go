@@ -55,7 +55,7 @@ func TestStatusSaysWhatIsWrongWithTheCluster(t *testing.T) {
 		blocktest.Eventually(t, "status says "+text, func() bool { return strings.Contains(users[0].ok("", "status").Stdout, text) })
 	}
 	says("Nothing is wrong.")
-	says("node     n0; ")
+	says("about the node n0 alone")
 	for flag, cause := range map[string]string{"--node=a/b": "is no name", "--advertise=::": "address to advertise"} {
 		as(t, "--dir", t.TempDir(), "--listen", "127.0.0.1:0", "--etcd", etcd.URL, "--log-level", "warn").fails(2, cause, "serve", flag)
 	}
@@ -85,7 +85,7 @@ func TestTheBackupsOfAllNodesRecoverACluster(t *testing.T) {
 	var replicas int64
 	for i, dir := range copies {
 		stopped := as(t, "--dir", dir)
-		wantStatus(t, stopped, fmt.Sprintf("node     n%d; ", i))
+		wantStatus(t, stopped, fmt.Sprintf("about the node n%d alone", i))
 		replicas += decode[blockd.Stats](t, stopped.ok("", "status", "--json")).Blocks
 	}
 	if replicas < 2 { // Those of deleted blocks may still be there.

@@ -15,7 +15,7 @@ import (
 
 // A daemon that stalled others would let them work only before and after the sum, which is
 // far too short for so many rounds.
-func TestDuOfTenMillionBlocksStallsNobody(t *testing.T) {
+func TestDuAtFullScaleStallsNobody(t *testing.T) {
 	const teams, each, leastRounds = 10, 1_000_000, 200
 	dir := t.TempDir()
 	store := blocktest.Open(t, dir, blockd.Options{Memory: 64 << 20})

@@ -27,11 +27,11 @@ func (c Console) Status(ctx context.Context, store Store) error {
 	if s.Cluster, err = describeCluster(ctx, store, &ofCluster); err != nil {
 		return err
 	}
-	const ownFigures = `%s; the lines down to "dropped" count its own replicas alone`
+	const ownFigures = `The lines down to "dropped" are about the node %s alone.`
 	if stopped, ok := store.(replicas); ok {
-		f.add("node", ownFigures, stopped.node)
+		f.add("scope", ownFigures, stopped.node)
 	} else if s.Cluster != nil {
-		f.add("node", ownFigures, s.Cluster.Node)
+		f.add("scope", ownFigures, s.Cluster.Node)
 	}
 	describeStore(s.Stats, &f)
 	f.text.WriteString(ofCluster.text.String())

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -68,7 +70,11 @@ func (p *progress) reach(done, total int64) {
 
 func (p *progress) Skipped(name string, why error) {
 	p.clear()
-	p.console.Note("skipped %q: %v", name, why)
+	cause := why.Error()
+	if _, rest, namesIt := strings.Cut(cause, strconv.Quote(name)+": "); namesIt {
+		cause = rest
+	}
+	p.console.Note("skipped %q: %s", name, cause)
 }
 
 func (p *progress) clear() {
