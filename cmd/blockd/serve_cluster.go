@@ -19,7 +19,7 @@ type clusterFlags struct {
 	Replicas           *int             `placeholder:"N" help:"Replicas for a put that names no count (default: 1)."`
 	Placement          config.Placement `placeholder:"zones|random" help:"Spread replicas over zones (the default), or ignore zones."`
 	Lease              config.Duration  `placeholder:"DURATION" help:"How long a silent node stays a member (default: 8s)."`
-	Grace              *config.Duration `placeholder:"DURATION" help:"How long after a clean stop the others wait before they replace this node's replicas (default: 2m)."`
+	RestartGrace       *config.Duration `placeholder:"DURATION" help:"How long after a clean stop the others wait before they replace this node's replicas (default: 2m)."`
 	RepairRate         config.Size      `placeholder:"SIZE" help:"Bytes that repair and rebalancing may copy in a second (default: 200m)."`
 	StaleReads         bool             `help:"While etcd is down, serve what the nodes have last heard of, which may be old."`
 	Recover            bool             `help:"If etcd was wiped or restored, rebuild the catalogue from what the nodes hold."`
@@ -38,8 +38,8 @@ func (f *clusterFlags) read(in invocation, access *accessFlags) (o cluster.Optio
 		Lease: time.Duration(f.Lease), RepairRate: int64(f.RepairRate), EtcdUser: f.EtcdUser, EtcdKeepHistory: f.EtcdKeepHistory,
 		AdvertiseUnchecked: f.AdvertiseUnchecked, StaleReads: f.StaleReads, Recover: f.Recover,
 	}
-	if f.Grace != nil {
-		o.Grace = cmp.Or(time.Duration(*f.Grace), -1)
+	if f.RestartGrace != nil {
+		o.Grace = cmp.Or(time.Duration(*f.RestartGrace), -1)
 	}
 	switch {
 	case o.Replicas < 1:

@@ -141,6 +141,15 @@ func TestCheckingTheSettingsChangesNothing(t *testing.T) {
 	} {
 		check(settings).fails(2, cause, "serve")
 	}
+	const node = "etcd = ['127.0.0.1:1']\n"
+	check(node+"node = 'A'\nrestart-grace = '1m'\ninsecure = true\nlisten = ':7070'\nadvertise = 'a.example:7070'").ok("", "serve")
+	for settings, cause := range map[string]string{
+		"node = 'a/b'":                  "is no name",
+		"advertise = 'ftp://a.example'": "looks like",
+		"listen = ':7070'\ninsecure = true\nlog-level = 'error'": "give an address to advertise",
+	} {
+		check(node+settings).fails(2, cause, "serve")
+	}
 	check("").fails(2, "given twice", "serve", "--dir", work+"/store/")
 	check("").fails(2, "not a directory", "serve", "--dir", work+"/blockd.toml")
 	if entries, err := os.ReadDir(work); err != nil || len(entries) != 1 {

@@ -107,7 +107,7 @@ type Node struct {
 // reach blocks through the node, and close it before the store.
 func Join(ctx context.Context, store *blockd.Store, options Options) (_ *Node, err error) {
 	if options.Listener == nil {
-		if options.Listener, err = net.Listen("tcp", "127.0.0.1:0"); err != nil {
+		if options.Listener, err = net.Listen("tcp", defaultAddress); err != nil {
 			return nil, fmt.Errorf("join cluster: %w", err)
 		}
 	}

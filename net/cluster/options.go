@@ -72,10 +72,16 @@ type Options struct {
 	Logger *slog.Logger
 }
 
+// defaultAddress is where a node listens that was given no listener.
+const defaultAddress = "127.0.0.1:0"
+
 var goodName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,62}$`)
 
 // normalName makes names that differ only in letter case the same.
 func normalName(name string) string { return strings.ToLower(strings.TrimSpace(name)) }
+
+// Validate returns the error, if any, that [Join] would give for these options before it asks etcd.
+func (o Options) Validate() error { return o.complete() }
 
 func (o *Options) complete() error {
 	o.Cluster = cmp.Or(normalName(o.Cluster), "default")
@@ -111,7 +117,11 @@ func (o *Options) completeAddress() (problem string) {
 	if o.Server.TLS != nil {
 		scheme = "https"
 	}
-	address := cmp.Or(strings.TrimSpace(o.Advertise), o.Listener.Addr().String())
+	listening := defaultAddress
+	if o.Listener != nil {
+		listening = o.Listener.Addr().String()
+	}
+	address := cmp.Or(strings.TrimSpace(o.Advertise), listening)
 	if !strings.Contains(address, "://") {
 		address = scheme + "://" + address
 	}

@@ -36,7 +36,7 @@ func (n *Node) problems() (problems []diagnosis.Problem) {
 	for _, m := range s.Nodes {
 		switch {
 		case m.Away:
-			add(diagnosis.Notice, "If it is not back within --grace, its replicas are made anew on other nodes.", "The node %s has been stopped, and is expected back.", m.Name)
+			add(diagnosis.Notice, "If it is not back within --restart-grace, its replicas are made anew on other nodes.", "The node %s has been stopped, and is expected back.", m.Name)
 		case !m.Live:
 			down = append(down, m.Name)
 		}

@@ -109,7 +109,7 @@ func describeCluster(ctx context.Context, store Store, f *fields) (*cluster.Stat
 	f.add("cluster", "%s, as %s sees it; %s leads", s.Cluster, s.Node, cmp.Or(s.Leader, "nobody"))
 	describeEtcd(s, f)
 	if h := s.Health; !h.Checked.IsZero() {
-		f.add("health", "%s at %s; %d short of replicas, %d unreachable",
+		f.add("health", "%s counted at %s; %d short of replicas, %d unreachable",
 			english.Plural(int(h.Blocks), "block", ""), h.Checked.Local().Format(time.TimeOnly), h.Short, h.Unreachable)
 	}
 	for _, m := range s.Nodes {

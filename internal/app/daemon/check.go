@@ -5,23 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/blockd/blockd/internal/unixsock"
+	"github.com/blockd/blockd/net/cluster"
 )
 
 // Check finds what would keep Run from starting, as far as it can without taking a port,
 // opening the store or asking etcd. So it works beside a running daemon.
 func Check(c Config) error {
 	log := c.Store.Logger
-	_, accessErr := c.Access.load()
+	g, accessErr := c.Access.load()
 	_, secretErr := c.Spark.loadSecret(log)
 	errs := []error{c.Store.Validate(), accessErr, secretErr}
 	if c.hasNoPort() {
 		errs = append(errs, c.checkNoPort())
 	} else {
-		_, _, err := c.Access.resolve("--listen", c.Listen, c.Access.Users != "", "--users", log)
+		address, _, err := c.Access.resolve("--listen", c.Listen, c.Access.Users != "", "--users", log)
+		if err == nil && len(c.Cluster.Etcd) > 0 {
+			err = checkNode(c.Cluster, g, address)
+		}
 		errs = append(errs, err)
 	}
 	if c.Spark.Listen != "" {
@@ -35,6 +41,16 @@ func Check(c Config) error {
 		errs = append(errs, checkAccessLog(path))
 	}
 	return errors.Join(append(errs, checkDirs(append([]string{c.Dir}, c.Store.ExtraDirs...)))...)
+}
+
+// checkNode checks the options of a node that would listen at an address.
+func checkNode(o cluster.Options, g guard, address *net.TCPAddr) error {
+	if address.IP == nil {
+		address.IP = net.IPv6unspecified // as the listener would say
+	}
+	o.Advertise = cmp.Or(strings.TrimSpace(o.Advertise), address.String())
+	o.Server.Rules, o.Server.TLS = g.currentRules(), g.serverTLS()
+	return o.Validate()
 }
 
 // checkDirs allows for directories that have yet to be made.
