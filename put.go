@@ -85,7 +85,7 @@ func (p *put) check(ctx context.Context) error {
 	if problem := p.options.Problem(p.size); problem != "" {
 		return fmt.Errorf("%w: %s", ErrInvalidOption, problem)
 	}
-	if p.options.Replicas > 1 {
+	if p.options.Replicas > 1 && p.options.MinReplicas != 1 {
 		return fmt.Errorf("%w: %d replicas take a cluster", ErrInvalidOption, p.options.Replicas)
 	}
 	if err := p.checkSize(max(p.size, p.options.Size)); err != nil {

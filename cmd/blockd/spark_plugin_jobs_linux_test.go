@@ -55,6 +55,28 @@ func TestRealSparkPluginRidesOutTheLossOfExecutorsAndANode(t *testing.T) {
 	wantNoBlocks(t, nodes[1].Client())
 }
 
+func TestRealSparkPluginMakesUpForReplicasThatAnOutageHasCost(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	first, second := startForPlugin(t, "--etcd", etcd.URL, "--lease", "2s"), startForPlugin(t, "--etcd", etcd.URL, "--lease", "2s")
+	second.Stop()
+	j := pluginJob(t, "outage", []*pluginDaemon{first, second})
+	j.answers = map[string]func(){"swap the nodes": func() {
+		second.start()
+		c := second.Client()
+		blocktest.Eventually(t, "every block has two replicas", func() bool {
+			for info, err := range c.List(t.Context(), "spark/") {
+				if err != nil || len(info.Nodes) != 2 {
+					return false
+				}
+			}
+			return true
+		})
+		first.Kill()
+	}}
+	j.run(t, t.TempDir())
+	wantNoBlocks(t, second.Client())
+}
+
 // A securedCluster has users, TLS and both secrets.
 type securedCluster struct {
 	t        *testing.T

@@ -94,6 +94,9 @@ type PutOptions struct {
 	Size        int64
 	HasReplicas bool
 	Replicas    int
+	// MinReplicas, unless zero, lets the put do with so few if there are no more nodes.
+	// Repair adds the rest when there are.
+	MinReplicas int
 	// Caller is whom the put is made for.
 	Caller verdict.Caller
 	// Result, if set, is filled in when the block is published.

@@ -82,6 +82,9 @@ func (n *Node) beginPut(ctx context.Context, id string, o backend.PutOptions, wh
 		p.entry.flags |= durable
 	}
 	p.choose(n.roster.Load())
+	if o.MinReplicas > 0 {
+		p.copies = min(p.copies, max(len(p.untried), o.MinReplicas))
+	}
 	if len(p.untried) < p.copies { // some may have joined just now
 		r, err := n.refreshRoster(ctx)
 		if err != nil {

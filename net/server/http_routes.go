@@ -31,7 +31,7 @@ type route struct {
 // would clean paths and redirect, and "a//b" and "a/../b" are ids.
 var routes = [...]route{
 	{"get", reading, http.MethodGet, wire.BlockPath, []string{"verify", "stale"}, (*handler).get},
-	{"put", writing, http.MethodPut, wire.BlockPath, []string{"level", "durable", "ttl", "size", "replicas"}, (*handler).put},
+	{"put", writing, http.MethodPut, wire.BlockPath, []string{"level", "durable", "ttl", "size", "replicas", "min-replicas"}, (*handler).put},
 	{"stat", reading, http.MethodHead, wire.BlockPath, []string{"verify", "stale"}, (*handler).head},
 	{"propfind", connecting, "PROPFIND", wire.BlockPath, nil, (*handler).propfind},
 	{"delete", writing, http.MethodDelete, wire.BlockPath, nil, (*handler).delete},

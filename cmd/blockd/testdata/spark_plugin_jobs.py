@@ -80,6 +80,15 @@ def losses(conf):
     sc.stop()
 
 
+def outage(conf):
+    """The maps run while one of two nodes is down, and the reducers while the other is."""
+    sc = SparkContext(conf=conf)
+    shuffle = Shuffle(sc).write()
+    ask("swap the nodes")
+    shuffle.check()
+    sc.stop()
+
+
 def faults(conf):
     """What can happen to nodes and to outputs."""
     sc = SparkContext(conf=conf)

@@ -44,6 +44,13 @@ func DecodePut(query url.Values, header http.Header) (o backend.PutOptions, err 
 		}
 		o.HasReplicas, o.Replicas = true, int(replicas)
 	}
+	if query.Has("min-replicas") {
+		least, err := Int(query, "min-replicas", 1)
+		if err != nil {
+			return o, err
+		}
+		o.MinReplicas = int(least)
+	}
 	match := header.Get("If-None-Match")
 	o.IfAbsent = match == "*"
 	if match != "" && !o.IfAbsent {

@@ -69,12 +69,11 @@ final class Nodes implements AutoCloseable {
     return call("reach blockd", node -> {});
   }
 
-  /** Returns the node that took the block. While there are fewer nodes than replicas, each gets one. */
+  /** Returns the node that took the block. Replicas that lack a node now are made when there is one. */
   Node put(String id, String options, Http.Body body) throws IOException {
     return call("put " + id, node -> {
-      long replicas = Math.max(1, Math.min(settings.replicas, live.stream().filter(n -> !n.draining).count()));
       node.port(settings); // a node that could not serve the block is not to be its location
-      Http.call(settings, node.url, "PUT", "/v1/blocks/" + id + "?replicas=" + replicas + "&" + options, body);
+      Http.call(settings, node.url, "PUT", "/v1/blocks/" + id + "?min-replicas=1&replicas=" + settings.replicas + "&" + options, body);
     });
   }
 
@@ -153,7 +152,7 @@ final class Nodes implements AutoCloseable {
       now.add(known("alone", asked));
     }
     if (now.size() < settings.replicas && now.size() < live.size()) {
-      LOG.warn("Only {} of blockd's nodes are left, so new outputs get fewer than {} replicas", now.size(), settings.replicas);
+      LOG.warn("Only {} of blockd's nodes are left, so new outputs get fewer than {} replicas for now", now.size(), settings.replicas);
     }
     live = List.copyOf(now);
   }
