@@ -213,7 +213,7 @@ func (o *opening) loadDir(ctx context.Context, c *candidate) error {
 }
 
 func (o *opening) newLoader(s *segment) *loader {
-	return &loader{s: s, files: o.ledger.files, syncer: o.syncer, keys: o.ledger.keys, readOnly: o.readOnly, found: o.noteRecord, report: o.report}
+	return &loader{s: s, files: o.ledger.files, keys: o.ledger.keys, readOnly: o.readOnly, found: o.noteRecord, report: o.report}
 }
 
 // noteRecord tells the caller of a live record, and remembers the one that it supersedes.

@@ -16,7 +16,6 @@ import (
 type loader struct {
 	s             *segment
 	files         *files
-	syncer        *syncer
 	keys          *keyring
 	readOnly      bool
 	closedCleanly bool
@@ -153,7 +152,7 @@ func (l *loader) flushLeftovers(ctx context.Context, front []byte) error {
 		return nil
 	})
 	if err == nil && !l.hasTable { // Its records may supersede some in other directories, even if this one fails next.
-		err = l.syncer.syncDir(ctx, l.s.dir)
+		err = l.s.dir.sync(ctx, func(error) {}) // Open sets it aside, once no loader is filling its segments.
 	}
 	switch {
 	case err != nil:

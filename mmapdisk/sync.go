@@ -190,8 +190,14 @@ func (sy *syncer) fsync(ctx context.Context, s *segment) error {
 	return err
 }
 
-// syncDir makes a directory's creations, removals and renames durable.
+// syncDir makes a directory's creations, removals and renames durable, or sets it aside.
 func (sy *syncer) syncDir(ctx context.Context, dir *dir) error {
+	return dir.sync(ctx, func(cause error) { sy.ledger.setAside(dir, cause) })
+}
+
+// sync calls failed, before any waiter hears of it, for the one failure after which
+// the directory can be synced no more.
+func (dir *dir) sync(ctx context.Context, failed func(cause error)) error {
 	return dir.syncs.flush(ctx, func() error {
 		if dir.syncErr != nil {
 			return dir.syncErr
@@ -202,7 +208,7 @@ func (sy *syncer) syncDir(ctx context.Context, dir *dir) error {
 		}
 		if err != nil {
 			dir.syncErr = fmt.Errorf("%w; reopen the store to sync this directory again", err)
-			sy.ledger.setAside(dir, err)
+			failed(err)
 		}
 		return dir.syncErr
 	})
