@@ -127,13 +127,16 @@ func (c *securedCluster) outputs(shuffle string) (outputs []blockd.Info) {
 // off a request for it. So some of that request's blocks have been delivered by then.
 func (c *securedCluster) hide(output blockd.Info) (bringBack func()) {
 	t := c.t
-	i := slices.IndexFunc(c.nodes, func(d *pluginDaemon) bool { return !slices.Contains(output.Nodes, d.name) })
-	away, others := c.nodes[i], slices.Delete(slices.Clone(c.nodes), i, i+1)
-	via := c.client(away)
+	other := slices.IndexFunc(c.nodes, func(d *pluginDaemon) bool { return !slices.Contains(output.Nodes, d.name) })
+	via := c.client(c.nodes[other])
 	block, err := via.Get(t.Context(), output.ID)
 	must(t, err)
 	content, err := io.ReadAll(block)
 	must(t, errors.Join(err, block.Close(), via.Put(t.Context(), output.ID, content, blockd.WithReplicas(1), blockd.Durable())))
+	moved, err := via.Stat(t.Context(), output.ID) // a node that has more than its share passes a put on
+	must(t, err)
+	i := slices.IndexFunc(c.nodes, func(d *pluginDaemon) bool { return d.name == moved.Nodes[0] })
+	away, others := c.nodes[i], slices.Delete(slices.Clone(c.nodes), i, i+1)
 	away.Stop()
 
 	dropped := func() int64 { return others[0].stats().Dropped + others[1].stats().Dropped }
