@@ -50,10 +50,13 @@ func (n *Node) remembered() []clientv3.Cmp {
 type standing struct {
 	cluster                                            clusterRecord
 	founded, node, beat, live, sessions, changes, gone *mvccpb.KeyValue
+	// seen is what the node had seen before it asked. Other nodes may tell it of later
+	// changes while the reply is on its way.
+	seen journal.Stamp
 }
 
 func (n *Node) readStanding(ctx context.Context) (*standing, error) {
-	e, name := n.etcd, n.identity.Name
+	e, name, seen := n.etcd, n.identity.Name, n.journal.Seen()
 	reply, err := e.txn(ctx, nil, e.get(clusterKey), e.get(nodeKeys+name), e.get(beatKeys+name), e.get(liveKeys+name),
 		e.get(sessionsKey), e.get(changesKey), e.get(removedKeys+n.identity.ID))
 	if err != nil {
@@ -61,7 +64,7 @@ func (n *Node) readStanding(ctx context.Context) (*standing, error) {
 	}
 	return &standing{
 		cluster: decode[clusterRecord](found(reply, 0).Value), founded: found(reply, 0), node: found(reply, 1), beat: found(reply, 2),
-		live: found(reply, 3), sessions: found(reply, 4), changes: found(reply, 5), gone: found(reply, 6),
+		live: found(reply, 3), sessions: found(reply, 4), changes: found(reply, 5), gone: found(reply, 6), seen: seen,
 	}, nil
 }
 
@@ -72,7 +75,7 @@ func (s *standing) latestChange() journal.Stamp {
 // checkStanding compares what etcd has with what the node remembers. It returns errRecovering
 // if the node is to take part in a recovery first.
 func (n *Node) checkStanding(s *standing) error {
-	id, node, seen := &n.identity, decode[nodeRecord](s.node.Value), n.journal.Seen()
+	id, node, seen := &n.identity, decode[nodeRecord](s.node.Value), s.seen
 	if slices.Contains(n.memory.Removed, node.ID) { // a snapshot has the node that had this name before
 		node = nodeRecord{}
 	}

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/backend"
 	"github.com/blockd/blockd/internal/testkit/relay"
@@ -307,6 +309,37 @@ func TestARollbackIsNoticedBehindLaterChanges(t *testing.T) {
 	if ids := n.ids(); len(ids) != 51 {
 		t.Errorf("the blocks are %q", ids)
 	}
+}
+
+// The notes of other nodes can overtake etcd's reply, and tell of changes that it lacks.
+func TestANodeThatRejoinsTakesNoLateReplyForALostEtcd(t *testing.T) {
+	r := newRig(t, 2, replicas(2))
+	n, other, etcd := r.nodes[0], r.nodes[1], r.etcd.Client("", "")
+	const blocks = 200
+	for i := range blocks {
+		other.put(fmt.Sprint(i), 1)
+	}
+	leaseOf := func() clientv3.LeaseID {
+		reply, err := etcd.Get(t.Context(), "blockd/default/w/live/n0")
+		if must(t, err); len(reply.Kvs) == 0 {
+			return 0
+		}
+		return clientv3.LeaseID(reply.Kvs[0].Lease)
+	}
+	n.toEtcd.Meddle(func(way relay.Way, _ []byte) (fate relay.Fate) {
+		if way == relay.Down {
+			fate.Delay = 100 * time.Millisecond
+		}
+		return fate
+	})
+	_, err := etcd.Revoke(t.Context(), leaseOf())
+	must(t, err)
+	for i := 0; i < blocks && leaseOf() == 0 && n.Err() == nil; i++ {
+		must(t, other.Delete(t.Context(), fmt.Sprint(i)))
+		time.Sleep(20 * time.Millisecond)
+	}
+	must(t, n.Err())
+	r.awaitMembers(2)
 }
 
 func TestARestoreThatLosesNoChangeStopsNobody(t *testing.T) {
