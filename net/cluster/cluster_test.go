@@ -214,6 +214,7 @@ func TestAReadMovesOnWhenItsHolderDies(t *testing.T) {
 func TestStaleLocationsCostLittleTime(t *testing.T) {
 	const holders = 50
 	r := newRig(t, holders, func(r *rig) {
+		r.etcd = etcdtest.Start(t) // so that it runs alone: beside others, so many nodes wait for the processor
 		r.store.Memory, r.store.Disk, r.options.Lease, r.options.Logger = 1<<20, 4<<20, 6*time.Second, slog.New(slog.DiscardHandler)
 	})
 	r.nodes[0].put("a", 1000, blockd.WithReplicas(holders))
