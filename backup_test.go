@@ -94,21 +94,23 @@ func TestABackupHasTheBlocksOfItsStartWhateverBecomesOfThem(t *testing.T) {
 	blocktest.Eventually(t, "the files that it held are gone", func() bool { return r.allocated() < 2<<20 })
 }
 
+// interruptBackup gives a backup up when half of it has been sent.
+func (r *rig) interruptBackup(to string) {
+	r.t.Helper()
+	ctx, cancel := context.WithCancel(r.t.Context())
+	defer cancel()
+	_, err := r.Backup(ctx, to, blockd.BackupOptions{Progress: func(sent, total int64) {
+		if sent > total/2 {
+			cancel()
+		}
+	}})
+	r.wantError(err, context.Canceled)
+}
+
 func TestAnInterruptedBackupLeavesTheLastAndIsResumed(t *testing.T) {
 	r, to := newRig(t, blockd.Options{}, segmentsOf(256<<10)), t.TempDir()
-	interrupt := func() {
-		t.Helper()
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		_, err := r.Backup(ctx, to, blockd.BackupOptions{Progress: func(sent, total int64) {
-			if sent > total/2 {
-				cancel()
-			}
-		}})
-		r.wantError(err, context.Canceled)
-	}
 	r.putMany("a/", 200, 20<<10)
-	interrupt()
+	r.interruptBackup(to)
 	if _, err := blockd.Open(to, blockd.Options{}); err == nil || !strings.Contains(err.Error(), "not been finished") {
 		t.Fatalf("half of a first backup opens: %v", err)
 	}
@@ -118,7 +120,7 @@ func TestAnInterruptedBackupLeavesTheLastAndIsResumed(t *testing.T) {
 
 	last := maps.Clone(r.held)
 	r.putMany("a/", 190, 21<<10)
-	interrupt()
+	r.interruptBackup(to)
 	r.wantCopy(to, last)
 	r.backUp(to)
 	r.wantCopy(to, r.held)
@@ -131,14 +133,7 @@ func TestWhatAnInterruptedBackupHasReceivedInVainMakesWay(t *testing.T) {
 	r.reopen() // These files are complete now, and will not be sent again.
 	r.backUp(to)
 	r.putMany("passing/", 200, 20<<10)
-	ctx, cancel := context.WithCancel(t.Context())
-	defer cancel()
-	_, err := r.Backup(ctx, to, blockd.BackupOptions{Progress: func(sent, total int64) {
-		if sent > total/2 {
-			cancel()
-		}
-	}})
-	r.wantError(err, context.Canceled)
+	r.interruptBackup(to)
 	waiting := func() int { return len(blocktest.Segments(t, filepath.Join(to, "incoming"))) }
 	before := waiting()
 
@@ -147,7 +142,7 @@ func TestWhatAnInterruptedBackupHasReceivedInVainMakesWay(t *testing.T) {
 	}
 	r.put("new", 1<<20)
 	least := before
-	_, err = r.Backup(t.Context(), to, blockd.BackupOptions{Progress: func(int64, int64) { least = min(least, waiting()) }})
+	_, err := r.Backup(t.Context(), to, blockd.BackupOptions{Progress: func(int64, int64) { least = min(least, waiting()) }})
 	if err != nil || before < 5 || least > 1 { // One may have the store's own notes.
 		t.Errorf("%d of %d files have stayed while the new ones arrived, %v", least, before, err)
 	}
