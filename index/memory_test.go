@@ -1,11 +1,13 @@
 package index
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
 	"testing"
 
+	"github.com/blockd/blockd/arena"
 	"github.com/blockd/blockd/internal/invariants"
 )
 
@@ -76,7 +78,7 @@ func TestFootprint(t *testing.T) {
 func TestRunningOutOfMemoryLosesNothing(t *testing.T) {
 	ix := open(t)
 	ix.pace = shortPace
-	var stored, refusedLocks, refusedSets int
+	var stored, refusedLocks int
 	for i := range 60_000 {
 		if i%500 == 0 {
 			ix.mem.SetLimit(int64(shelfBytes + i*20 + 1))
@@ -87,9 +89,7 @@ func TestRunningOutOfMemoryLosesNothing(t *testing.T) {
 			refusedLocks++
 			continue
 		}
-		if err = w.Set(Block{}); err != nil {
-			refusedSets++
-		} else {
+		if err = w.Set(Block{}); err == nil {
 			stored++
 		}
 		w.Unlock()
@@ -97,11 +97,49 @@ func TestRunningOutOfMemoryLosesNothing(t *testing.T) {
 			t.Fatalf("present %t after Set returned %v", ok, err)
 		}
 	}
-	if stored == 0 || refusedLocks == 0 || refusedSets == 0 {
-		t.Fatalf("%d stored, %d locks and %d sets refused; want some of each", stored, refusedLocks, refusedSets)
+	if stored == 0 || refusedLocks == 0 {
+		t.Fatalf("%d stored and %d locks refused; want some of each", stored, refusedLocks)
 	}
 	checkTree(t, &ix.tree, ix.tree.root, ix.tree.level)
 	if got := len(ix.Scan(nil, "", "", stored+1)); got != stored {
 		t.Errorf("%d ids listed, want %d", got, stored)
+	}
+}
+
+// Whether a Set or its Lock is the first to lack memory depends on the ids' hashes, which differ
+// from one index to the next. So this test takes the memory away between the two.
+func TestASetWithoutMemoryChangesNothing(t *testing.T) {
+	ix := open(t)
+	w, err := ix.Lock(t.Context(), "id")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer w.Unlock()
+	ix.mem.SetLimit(ix.mem.Stats().InUse)
+	var taken []arena.Span
+	for {
+		span, err := ix.mem.Alloc(minBacklog * refBytes)
+		if err != nil {
+			break
+		}
+		taken = append(taken, span)
+	}
+
+	if err := w.Set(Block{}); !errors.Is(err, arena.ErrFull) {
+		t.Errorf("Set without memory: %v, want %v", err, arena.ErrFull)
+	}
+	if _, ok := ix.Get("id"); ok || ix.Len() != 0 {
+		t.Errorf("after a refused Set: present %t, %d blocks", ok, ix.Len())
+	}
+
+	for _, span := range taken {
+		ix.mem.Free(span)
+	}
+	ix.mem.SetLimit(1 << 30)
+	if err := w.Set(Block{}); err != nil {
+		t.Fatal(err)
+	}
+	if got := ix.Scan(nil, "", "", 2); len(got) != 1 {
+		t.Errorf("listed %v, want the one id", got)
 	}
 }
