@@ -195,13 +195,8 @@ func (p *put) discard() {
 // commit publishes the block, and then waits for what its options promise.
 func (p *put) commit(ctx context.Context) error {
 	s := p.store
-	l, err := p.lockWithinQuota(ctx)
+	l, old, e, err := p.lockAndPublish(ctx)
 	if err != nil {
-		return err
-	}
-	old, e, err := p.publish(ctx, l)
-	if err != nil {
-		l.unlock()
 		return err
 	}
 	var record mmapdisk.Record
@@ -240,6 +235,28 @@ func (p *put) commit(ctx context.Context) error {
 		p.options.Result.Receipt = receipt
 	}
 	return err
+}
+
+// lockAndPublish leaves the id locked if it succeeds. The put's room on disk is gone if it lay
+// in a file or a directory that has been given up since. Then it is reserved once more.
+func (p *put) lockAndPublish(ctx context.Context) (l lock, old, e entry, err error) {
+	for mayRetry := p.file == nil; ; mayRetry = false {
+		if l, err = p.lockWithinQuota(ctx); err != nil {
+			return l, old, e, err
+		}
+		if old, e, err = p.publish(ctx, l); err == nil {
+			return l, old, e, nil
+		}
+		l.unlock()
+		if !mayRetry || !errors.Is(err, ErrDiskFull) {
+			return l, old, e, err
+		}
+		p.store.disk.Release(p.space)
+		p.space = mmapdisk.Space{}
+		if err := p.reserveDisk(ctx); err != nil {
+			return l, old, e, err
+		}
+	}
 }
 
 // hideEarlierVersions writes a durable tombstone if the block has gone again already. That

@@ -582,6 +582,50 @@ func TestADeleteMakesRoomForItsTombstone(t *testing.T) {
 	})
 }
 
+// A full cache keeps its little room in one directory or the other, so each hangs at several fills.
+func TestRoomThatWasReservedOnAHungDiskIsMadeElsewhere(t *testing.T) {
+	leaveUnsaved := func(r *rig) { r.put("unsaved", 3000) }
+	for name, c := range map[string]struct{ before, during func(*rig) }{
+		"a small put":   {during: func(r *rig) { r.put("new", 3000, straightToDisk) }},
+		"a durable put": {during: func(r *rig) { r.put("new", 3000, blockd.Durable()) }},
+		"a large put":   {during: func(r *rig) { r.put("new", 20_000, straightToDisk) }},
+		"the journal":   {during: func(r *rig) { r.put("new", 3000, forPlain) }},
+		"a sync":        {leaveUnsaved, (*rig).syncPastLoss},
+		"a close": {leaveUnsaved, func(r *rig) {
+			if err := r.Close(); errors.Is(err, blockd.ErrDiskFull) {
+				r.t.Error(err)
+			}
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for i := range 16 {
+				inFakeTime(t, func(t *testing.T) {
+					options := blockd.Options{ExtraDirs: []string{t.TempDir()}, Disk: 1500 << 10, EvictWhenFull: true}
+					r := newRig(t, options, segmentsOf(64<<10), volatileFiles)
+					r.putMany("old", 240+i/2*3, 7000)
+					r.sync()
+					synctest.Wait()
+					if c.before != nil {
+						c.before(r)
+					}
+					bad, thawed := r.Stats().Dirs[i%2].Path, make(chan struct{})
+					defer close(thawed)
+					r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+						switch {
+						case strings.HasPrefix(call.Path, bad) && call.Op == faultfs.Write:
+							<-thawed
+						case call.Op == faultfs.Remove: // The background is slow to make room.
+							time.Sleep(100 * time.Millisecond)
+						}
+						return do()
+					})
+					c.during(r)
+				})
+			}
+		})
+	}
+}
+
 func TestABusyCacheNeedsNoTombstonesForItsNewBlocks(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		bad := t.TempDir()

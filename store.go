@@ -163,9 +163,9 @@ func (s *Store) Close() error {
 	writes := s.window.Span()
 	inspectErr := s.inspect(ctx, writes)
 	unsavedAgain := s.table.unsavedAgain.Load()
-	saveErr := s.spiller.saveAll(ctx)
+	saveErr := writeOrReclaim(ctx, s.disk, s.spiller.saveAll)
 	s.table.saveQuotaHeat()
-	deletesErr := s.absentees.recordDeletes(ctx)
+	deletesErr := s.absentees.recordOrReclaim(ctx)
 	if saveErr == nil && deletesErr == nil {
 		s.journal.close(ctx)
 	}

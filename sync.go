@@ -73,7 +73,7 @@ func (s *Store) acknowledge(ctx context.Context, to verdict.Caller, version uint
 	}
 	ctx, cancel := s.gate.untilClose(ctx)
 	defer cancel()
-	return receipt, s.journal.markUnsaved(ctx)
+	return receipt, writeOrReclaim(ctx, s.disk, s.journal.markUnsaved)
 }
 
 // noteInWindows is acknowledge for a write that needs neither a receipt nor the journal's mark.
@@ -125,7 +125,7 @@ func (s *Store) save(ctx context.Context) error {
 
 	// Whatever fails, the rest is still worth syncing.
 	valuesErr := s.heap.Sync(ctx)
-	saveErr := s.spiller.saveAll(ctx)
+	saveErr := writeOrReclaim(ctx, s.disk, s.spiller.saveAll)
 	deletesErr := s.absentees.recordOrReclaim(ctx)
 	syncErr := s.disk.Sync(ctx)
 	if err := errors.Join(valuesErr, saveErr, deletesErr); err != nil {

@@ -2,6 +2,7 @@ package blockd
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/blockd/blockd/internal/backend"
@@ -79,6 +80,22 @@ func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(o.table.newVersi
 
 // TakeBack is handed a deleted record that has to outlast the writing of the tombstones.
 func (o diskOwner) TakeBack(record mmapdisk.Loc) { o.table.deletes.takeBack(record) }
+
+// writeOrReclaim calls write, which locks ids and so cannot wait for room on disk. The room that
+// it counts on is gone if it lay in a file or a directory that has been given up since. Then the
+// disk makes more, and write is called again. The caller holds no lock.
+func writeOrReclaim(ctx context.Context, disk *mmapdisk.Disk, write func(context.Context) error) error {
+	err := write(ctx)
+	if !errors.Is(err, ErrDiskFull) {
+		return err
+	}
+	space, _ := disk.Reserve(ctx, 0, 0) // It wants more than write does, so even a failure may have helped.
+	disk.Release(space)
+	if ctx.Err() != nil {
+		return errors.Join(err, ctx.Err())
+	}
+	return write(ctx)
+}
 
 // A claim is an id's lock in the disk's hands.
 type claim struct {

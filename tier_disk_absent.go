@@ -109,16 +109,7 @@ func (a *absentees) trimMarked(ctx context.Context) {
 // recordOrReclaim is recordDeletes for a caller who holds no lock, and so can have the disk
 // make room for the tombstones.
 func (a *absentees) recordOrReclaim(ctx context.Context) error {
-	err := a.recordDeletes(ctx)
-	if !errors.Is(err, ErrDiskFull) || !a.disk.Absent() {
-		return err
-	}
-	space, roomErr := a.disk.Reserve(ctx, 0, 0)
-	if roomErr != nil {
-		return errors.Join(err, ctx.Err())
-	}
-	a.disk.Release(space)
-	return a.recordDeletes(ctx)
+	return writeOrReclaim(ctx, a.disk, a.recordDeletes)
 }
 
 // record writes the marks of some deletes, and the tombstones of those that need one.
