@@ -520,9 +520,15 @@ func TestAReaderThatFoundDamageSparesALaterVersion(t *testing.T) {
 func (r *rig) putInAFileOfItsOwn(id string) string {
 	r.put(id, 40_000, straightToDisk)
 	r.sync()
-	for _, path := range append(r.segmentFiles(r.dir), r.segmentFiles(r.options.ExtraDirs[0])...) {
-		if content, _ := os.ReadFile(path); bytes.Contains(content, r.held[id].bytes()[:100]) {
-			return path
+	return r.fileWith(id)
+}
+
+func (r *rig) fileWith(id string) string {
+	for _, dir := range r.Stats().Dirs {
+		for _, path := range r.segmentFiles(dir.Path) {
+			if content, _ := os.ReadFile(path); bytes.Contains(content, r.held[id].bytes()[:100]) {
+				return path
+			}
 		}
 	}
 	r.t.Fatalf("no file has %s", id)

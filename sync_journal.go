@@ -109,6 +109,10 @@ func (j *journal) load(ctx context.Context) {
 	if err == nil && page.Absent == j.disk.Absent() { // The old page leads to the same, until something changes.
 		j.written = j.page().encode()
 	}
+	// A durable write does not wait for the page, so the plain callers may have made some since.
+	if written, _ := j.table.get(journalID); j.disk.Crashed() && written.Version < end {
+		j.plain.Note(verdict.Span{First: written.Version + 1, Last: end})
+	}
 }
 
 // read goes around the reader, so that it counts as no hit and no miss.

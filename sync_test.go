@@ -68,6 +68,32 @@ func TestPlainCallersHearOfAPowerCutUnlessAllWasSaved(t *testing.T) {
 	})
 }
 
+func TestPlainCallersHearOfADurablePutWhoseFileIsRemovedAfterACrash(t *testing.T) {
+	for _, journalled := range []bool{false, true} {
+		inFakeTime(t, func(t *testing.T) {
+			r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
+			if journalled {
+				r.put("earlier", 100, forPlain)
+				r.must(r.syncPlain())
+			}
+			r.put("lost", 40_000, forPlain, straightToDisk, blockd.Durable())
+			r.kill()
+			r.open()
+			if journalled {
+				r.reopen()
+			}
+			r.fs.RemoveAll(r.fileWith("lost"))
+			err := r.syncPlain() // It rescues the block if Open has left the file open.
+			r.kill()
+			r.open()
+			if readErr := r.read("lost"); readErr != nil {
+				r.wantError(err, verdict.ErrLost)
+			}
+			r.must(r.syncPlain())
+		})
+	}
+}
+
 func TestTheMarkIsSetAgainWhenItsFileHasBeenLost(t *testing.T) {
 	r := newRig(t, blockd.Options{}, volatileFiles)
 	r.put("first", 100, forPlain)
