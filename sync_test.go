@@ -82,7 +82,7 @@ func TestPlainCallersHearOfADurablePutWhoseFileIsRemovedAfterACrash(t *testing.T
 			if journalled {
 				r.reopen()
 			}
-			r.fs.RemoveAll(r.fileWith("lost"))
+			r.must(os.Remove(r.fileWith("lost")))
 			err := r.syncPlain() // It rescues the block if Open has left the file open.
 			r.kill()
 			r.open()
