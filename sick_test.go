@@ -588,47 +588,58 @@ func TestADeleteMakesRoomForItsTombstone(t *testing.T) {
 	})
 }
 
-// A full cache keeps its little room in one directory or the other, so each hangs at several fills.
-func TestRoomThatWasReservedOnAHungDiskIsMadeElsewhere(t *testing.T) {
-	leaveUnsaved := func(r *rig) { r.put("unsaved", 3000) }
-	for name, c := range map[string]struct{ before, during func(*rig) }{
-		"a small put":   {during: func(r *rig) { r.put("new", 3000, straightToDisk) }},
-		"a durable put": {during: func(r *rig) { r.put("new", 3000, blockd.Durable()) }},
-		"a large put":   {during: func(r *rig) { r.put("new", 20_000, straightToDisk) }},
-		"the journal":   {during: func(r *rig) { r.put("new", 3000, forPlain) }},
-		"a sync":        {leaveUnsaved, (*rig).syncPastLoss},
-		"a close": {leaveUnsaved, func(r *rig) {
-			if err := r.Close(); errors.Is(err, blockd.ErrDiskFull) {
-				r.t.Error(err)
-			}
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			for i := range 16 {
+// loseRoom makes the files that hold a full cache's room immutable: the newest few, and the
+// first large one to have a header. The background is slow to make more.
+func (r *rig) loseRoom() {
+	paths := r.segmentFiles(r.dir)
+	immutable := paths[len(paths)-4:]
+	var mu sync.Mutex
+	var large string
+	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+		mu.Lock()
+		if content, _ := os.ReadFile(call.Path); large == "" && len(content) > 200_000 && content[0] != 0 {
+			large = call.Path
+		}
+		refused := call.Path == large || slices.Contains(immutable, call.Path)
+		mu.Unlock()
+		if refused && slices.Contains(changes, call.Op) {
+			return syscall.EPERM
+		}
+		if call.Op == faultfs.Remove {
+			time.Sleep(100 * time.Millisecond)
+		}
+		return do()
+	})
+}
+
+func TestRoomThatIsLostWithItsFileIsMadeAgain(t *testing.T) {
+	for _, size := range []int{3000, 200_000} {
+		put := func(options ...blockd.PutOption) func(*rig) {
+			return func(r *rig) { r.put("new", size, options...) }
+		}
+		for name, c := range map[string]struct{ before, after func(*rig) }{
+			"a put":         {after: put(straightToDisk)},
+			"a durable put": {after: put(blockd.Durable())},
+			"the journal":   {after: put(forPlain)},
+			"a sync":        {put(), (*rig).sync},
+			"a close":       {put(), (*rig).reopen},
+		} {
+			t.Run(fmt.Sprintf("%s of %d bytes", name, size), func(t *testing.T) {
 				inFakeTime(t, func(t *testing.T) {
-					options := blockd.Options{ExtraDirs: []string{t.TempDir()}, Disk: 1500 << 10, EvictWhenFull: true}
-					r := newRig(t, options, segmentsOf(64<<10), volatileFiles)
-					r.putMany("old", 240+i/2*3, 7000)
+					r := newRig(t, blockd.Options{Memory: 16 << 20, Disk: 2 << 20, EvictWhenFull: true}, segmentsOf(64<<10))
+					r.putMany("old", 400, 7000)
 					r.sync()
-					synctest.Wait()
 					if c.before != nil {
 						c.before(r)
 					}
-					bad, thawed := r.Stats().Dirs[i%2].Path, make(chan struct{})
-					defer close(thawed)
-					r.fs.SetHook(func(call faultfs.Call, do func() error) error {
-						switch {
-						case strings.HasPrefix(call.Path, bad) && call.Op == faultfs.Write:
-							<-thawed
-						case call.Op == faultfs.Remove: // The background is slow to make room.
-							time.Sleep(100 * time.Millisecond)
-						}
-						return do()
-					})
-					c.during(r)
+					synctest.Wait()
+					r.loseRoom()
+					c.after(r)
+					r.reopen()
+					r.must(r.read("new"))
 				})
-			}
-		})
+			})
+		}
 	}
 }
 

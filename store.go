@@ -163,7 +163,7 @@ func (s *Store) Close() error {
 	writes := s.window.Span()
 	inspectErr := s.inspect(ctx, writes)
 	unsavedAgain := s.table.unsavedAgain.Load()
-	saveErr := writeOrReclaim(ctx, s.disk, s.spiller.saveAll)
+	saveErr := s.spiller.saveAll(ctx)
 	s.table.saveQuotaHeat()
 	deletesErr := s.absentees.recordOrReclaim(ctx)
 	if saveErr == nil && deletesErr == nil {

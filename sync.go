@@ -12,7 +12,7 @@ import (
 
 // Sync returns once every put and delete that returned before it would survive a
 // power cut. It skips [MemoryOnly] blocks, and evicts only to make room for the
-// values of package typed that it has to encode.
+// values of package typed that it has to encode, or to make up for room on a disk that has failed.
 //
 // If a write that returned since the last Sync has been lost, to a failed disk or to
 // damage, Sync saves the rest and fails, once. The syncs of Options.SyncEvery and of a
@@ -125,7 +125,7 @@ func (s *Store) save(ctx context.Context) error {
 
 	// Whatever fails, the rest is still worth syncing.
 	valuesErr := s.heap.Sync(ctx)
-	saveErr := writeOrReclaim(ctx, s.disk, s.spiller.saveAll)
+	saveErr := s.spiller.saveAll(ctx)
 	deletesErr := s.absentees.recordOrReclaim(ctx)
 	syncErr := s.disk.Sync(ctx)
 	if err := errors.Join(valuesErr, saveErr, deletesErr); err != nil {

@@ -27,8 +27,9 @@ const (
 // served does not write.
 //
 // A page that is out of date only widens the doubt after a crash, so it is written
-// lazily, and synced with whatever comes next. The one exception is the mark that plain
-// callers have unsaved writes, which is durable before the first of them is acknowledged.
+// lazily, and synced with whatever comes next. There are two exceptions. The mark that plain
+// callers have unsaved writes is durable before the first of those is acknowledged, and
+// some page is durable before any write of theirs is.
 type journal struct {
 	table *table
 	disk  *mmapdisk.Disk
@@ -43,6 +44,7 @@ type journal struct {
 
 	mu     lockorder.Mutex
 	inUse  bool
+	begun  bool   // a crash would find a page
 	marked bool   // a crash would find the mark
 	saved  uint64 // the writes whose receipts end below it have been saved
 	// Where the latest receipts of writes that were not durable end.
@@ -73,7 +75,7 @@ func newJournal(table *table, disk *mmapdisk.Disk, log *slog.Logger) *journal {
 // load takes over from the store's previous run, while it opens.
 func (j *journal) load(ctx context.Context) {
 	page, err := j.read(ctx)
-	j.inUse = !errors.Is(err, ErrNotFound)
+	j.inUse, j.begun = !errors.Is(err, ErrNotFound), err == nil
 	if err != nil && j.inUse {
 		j.log.Warn("cannot read the journal of losses", "error", err)
 	}
@@ -110,7 +112,7 @@ func (j *journal) load(ctx context.Context) {
 		j.written = j.page().encode()
 	}
 	// A durable write does not wait for the page, so the plain callers may have made some since.
-	if written, _ := j.table.get(journalID); j.disk.Crashed() && written.Version < end {
+	if written, _ := j.table.get(journalID); err == nil && j.disk.Crashed() && written.Version < end {
 		j.plain.Note(verdict.Span{First: written.Version + 1, Last: end})
 	}
 }
@@ -154,7 +156,7 @@ func (j *journal) note(caller verdict.Caller, write verdict.Receipt) (covered bo
 	defer j.mu.Unlock()
 	j.inUse = true
 	if write.Durable {
-		return true
+		return caller != verdict.Plain || j.begun
 	}
 	j.lastWrite = max(j.lastWrite, write.Span.Last)
 	if caller != verdict.Plain {
@@ -171,7 +173,7 @@ func (j *journal) noteSaved(below uint64) {
 	j.saved = max(j.saved, below)
 }
 
-// markUnsaved returns once a crash would find the mark, or the writes are saved.
+// markUnsaved returns once a crash would find a page, with the mark unless the writes are saved.
 func (j *journal) markUnsaved(ctx context.Context) error {
 	if err := j.write(ctx, true); err != nil {
 		return fmt.Errorf("it was done, but its loss could not be reported: %w", err)
@@ -229,7 +231,7 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 	data := page.encode()
 	_, exists := l.entry()
 	if !exists { // It may have been lost with its file, and the mark with it.
-		j.setMarked(false)
+		j.unmark()
 	}
 	if !exists || !bytes.Equal(data, j.written) {
 		if err := j.table.writeOwn(ctx, l, journalID, j.table.newVersion(), data); err != nil {
@@ -237,7 +239,7 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 		}
 		j.written = data
 	}
-	if !toMark || !page.Unsaved {
+	if !toMark || !page.Unsaved && j.hasBegun() {
 		return nil
 	}
 	e, _ := l.entry()
@@ -247,14 +249,22 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 		j.written = nil // A failed fsync says nothing more about this record.
 		return err
 	}
-	j.setMarked(true)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.begun, j.marked = true, page.Unsaved
 	return nil
 }
 
-func (j *journal) setMarked(marked bool) {
+func (j *journal) hasBegun() bool {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.marked = marked
+	return j.begun
+}
+
+func (j *journal) unmark() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.marked = false
 }
 
 // page returns what is to be written now, and so gives up the mark if that lacks it.

@@ -79,9 +79,7 @@ func TestPlainCallersHearOfADurablePutWhoseFileIsRemovedAfterACrash(t *testing.T
 			r.put("lost", 40_000, forPlain, straightToDisk, blockd.Durable())
 			r.kill()
 			r.open()
-			if journalled {
-				r.reopen()
-			}
+			r.reopen()
 			r.must(os.Remove(r.fileWith("lost")))
 			err := r.syncPlain() // It rescues the block if Open has left the file open.
 			r.kill()

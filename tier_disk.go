@@ -81,9 +81,9 @@ func (o diskOwner) SetAside() { o.table.deletes.lastAside.Store(o.table.newVersi
 // TakeBack is handed a deleted record that has to outlast the writing of the tombstones.
 func (o diskOwner) TakeBack(record mmapdisk.Loc) { o.table.deletes.takeBack(record) }
 
-// writeOrReclaim calls write, which locks ids and so cannot wait for room on disk. The room that
-// it counts on is gone if it lay in a file or a directory that has been given up since. Then the
-// disk makes more, and write is called again. The caller holds no lock.
+// writeOrReclaim calls write, which locks ids to write the store's own small blocks, and so cannot
+// wait for room. The room kept for those is gone if it lay in a file or a directory that has been
+// given up. Then the disk makes more, and write is called again. The caller holds no lock.
 func writeOrReclaim(ctx context.Context, disk *mmapdisk.Disk, write func(context.Context) error) error {
 	err := write(ctx)
 	if !errors.Is(err, ErrDiskFull) {

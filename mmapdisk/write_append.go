@@ -117,7 +117,7 @@ func (a *appender) appendLarge(ctx context.Context, write *Write) error {
 	}
 	s, againErr := a.privateFor(ctx, write)
 	if againErr != nil {
-		return err
+		return errors.Join(err, againErr)
 	}
 	return a.fillPrivate(ctx, s, write)
 }
