@@ -23,9 +23,8 @@ type conn struct {
 	out   outlet.Conn // for all writes that may have to wait
 	stall time.Duration
 
-	raw    *rawsock.Socket // for brief calls; nil unless Conn is a plain socket
-	pulse  *pulse
-	vector [1][]byte // the argument of raw's writes, which would escape to the heap
+	raw   *rawsock.Socket // for brief calls; nil unless Conn is a plain socket
+	pulse *pulse
 
 	withNetHTTP bool   // it has been handed over, and has not come back
 	unread      []byte // what has been read from Conn ahead of need
@@ -164,7 +163,7 @@ func (c *conn) Write(p []byte) (int, error) {
 	if !c.whole {
 		c.early.Store(true)
 	}
-	return c.writeSocket(p)
+	return c.out.Write(p)
 }
 
 // CloseWrite tells the peer that no more replies will come.

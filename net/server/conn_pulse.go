@@ -8,9 +8,9 @@ import (
 const (
 	// pulseTick is as long as the runtime lets a goroutine run before it preempts it.
 	pulseTick = 10 * time.Millisecond
-	// maxBriefCall takes in a TLS record. A longer copy should let the runtime give the
-	// processor to someone else.
-	maxBriefCall = 32 << 10
+	// maxBriefCall is copied in about a tenth of a millisecond. A longer copy should let
+	// the runtime give the processor to someone else.
+	maxBriefCall = 256 << 10
 )
 
 // A pulse is the timer that package rawsock asks for, if it is to hide brief system calls
@@ -47,19 +47,11 @@ func (c *conn) readSocket(p []byte) (int, error) {
 	return c.raw.Read(p)
 }
 
-// writeSocket is Write of c.out.
-func (c *conn) writeSocket(p []byte) (int, error) {
-	if c.raw == nil || len(p) > maxBriefCall {
-		return c.out.Write(p)
+// writeNow is the outlet's WriteNow, for a c that has raw.
+func (c *conn) writeNow(vector [][]byte) int {
+	if len(vector[len(vector)-1]) > maxBriefCall {
+		return 0
 	}
-	c.vector[0] = p
-	n := c.raw.WriteNow(c.vector[:])
-	c.vector[0] = nil
-	c.pulse.keep()
-	c.traffic.sent.Add(int64(n))
-	if n == len(p) {
-		return n, nil
-	}
-	rest, err := c.out.Write(p[n:])
-	return n + rest, err
+	defer c.pulse.keep()
+	return c.raw.WriteNow(vector)
 }

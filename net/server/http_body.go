@@ -55,7 +55,7 @@ func (c *conn) sendJoined(body *span) (int64, error) {
 	if _, err := body.block.ReadAt(c.header[start:], body.off); err != nil {
 		return 0, err
 	}
-	if _, err := c.writeSocket(c.header); err != nil {
+	if _, err := c.out.Write(c.header); err != nil {
 		return 0, err
 	}
 	return body.n, nil

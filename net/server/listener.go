@@ -105,6 +105,9 @@ func (l *listener) admit(e entrance) (*conn, error) {
 	}
 	c := newConn(accepted, l.stall, &l.traffic)
 	c.raw, c.pulse = rawsock.New(accepted, &l.pulse.running), &l.pulse
+	if c.raw != nil {
+		c.out.WriteNow = c.writeNow
+	}
 	if e.tls != nil {
 		c = c.secured(e.tls, l.slots)
 	}

@@ -24,6 +24,10 @@ type Conn struct {
 	stall time.Duration
 	sent  *atomic.Int64
 
+	// WriteNow, if set, is offered each write first. It returns how many bytes it has
+	// sent without waiting, and leaves any failure for the write of the rest to report.
+	WriteNow func(vector [][]byte) int
+
 	header []byte // the bytes that have to leave before any more of the body
 
 	// The arguments of a body and of writev live here because they would escape to the heap.
@@ -49,12 +53,36 @@ func (c *Conn) IsSocket() bool { return c.raw != nil }
 
 // Write sends all of p.
 func (c *Conn) Write(p []byte) (int, error) {
+	early := c.offer(p)
+	if c.sent != nil {
+		c.sent.Add(int64(early))
+	}
+	if p = p[early:]; len(p) == 0 {
+		return early, nil
+	}
 	n, err := c.whileProgressing(func() (int64, error) {
 		n, err := c.Conn.Write(p)
 		p = p[n:]
 		return int64(n), err
 	})
-	return int(n), err
+	return early + int(n), err
+}
+
+// offer hands what is left of the header, and p, to WriteNow. It returns how much of p has gone.
+func (c *Conn) offer(p []byte) int {
+	if c.WriteNow == nil {
+		return 0
+	}
+	c.vector = [2][]byte{c.header, p}
+	return c.advance(c.WriteNow(c.vector[:]))
+}
+
+// advance follows a write of n bytes of the vector, and returns how many were the body's.
+func (c *Conn) advance(n int) int {
+	c.vector = [2][]byte{} // The body's bytes are valid only during its call.
+	ofHeader := min(n, len(c.header))
+	c.header = c.header[ofHeader:]
+	return n - ofHeader
 }
 
 // WriteBuffers sends and empties buffers, by writev if c is a socket.
@@ -130,16 +158,18 @@ type bodyWriter struct{ out *Conn }
 
 func (w bodyWriter) Write(p []byte) (int, error) {
 	c := w.out
+	early := c.offer(p)
+	if p = p[early:]; len(p) == 0 && len(c.header) == 0 {
+		return early, nil
+	}
 	if len(c.header) == 0 {
-		return c.Conn.Write(p)
+		n, err := c.Conn.Write(p)
+		return early + n, err
 	}
 	c.vector = [2][]byte{c.header, p}
 	c.buffers = c.vector[:]
 	n, err := c.buffers.WriteTo(c.Conn)
-	c.vector = [2][]byte{} // p is the body's, and valid only during this call
-	ofHeader := min(int(n), len(c.header))
-	c.header = c.header[ofHeader:]
-	return int(n) - ofHeader, err
+	return c.advance(int(n)), err
 }
 
 // A bodySocket is the socket as a body sees it: it writes as a bodyWriter does, and
