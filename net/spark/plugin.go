@@ -20,10 +20,13 @@ type Cluster interface {
 	Get(ctx context.Context, id string, options ...blockd.ReadOption) (*blockd.Block, error)
 	List(ctx context.Context, prefix string, options ...blockd.ReadOption) iter.Seq2[blockd.Info, error]
 	DeletePrefix(ctx context.Context, prefix string) (int, error)
+	// TakesPuts is false while no driver could renew its lease. That time does not count.
+	TakesPuts() bool
 }
 
 // Attach names the cluster that the store has joined, for a service with Options.InCluster.
 func (s *Service) Attach(cluster Cluster) {
+	s.cluster.Store(&cluster)
 	s.runs.Store(runs.New(cluster, s.store, s.indexes))
 }
 
@@ -60,6 +63,9 @@ func (s *Service) openOutput(ctx context.Context, run string, b protocol.Block) 
 func (s *Service) collect(ctx context.Context) {
 	r := s.runs.Load()
 	if r == nil {
+		return
+	}
+	if cluster := s.cluster.Load(); cluster != nil && !(*cluster).TakesPuts() {
 		return
 	}
 	if s.leases == nil {

@@ -195,10 +195,17 @@ func FuzzOutput(f *testing.F) {
 	})
 }
 
-// A troubledCluster is a store whose reads can be made to fail.
+// A troubledCluster is a store whose reads can be made to fail, and which can claim to be full.
 type troubledCluster struct {
 	*blockd.Store
 	trouble atomic.Pointer[error]
+	full    atomic.Bool
+	asked   atomic.Int64 // whether it takes puts
+}
+
+func (c *troubledCluster) TakesPuts() bool {
+	c.asked.Add(1)
+	return !c.full.Load()
 }
 
 func (c *troubledCluster) Get(ctx context.Context, id string, options ...blockd.ReadOption) (*blockd.Block, error) {
@@ -261,6 +268,22 @@ func TestTheServiceCollectsByItself(t *testing.T) {
 	f.put(r.OutputID(0, 0), sparktest.Output([]byte("a")))
 	f.put(r.MarkID(), r.Mark("app", 1))
 	f.wantLog("a Spark driver that has gone")
+	blocktest.Eventually(t, "all is deleted", func() bool { return len(f.ids()) == 0 })
+}
+
+func TestNoLeaseRunsOutWhileTheClusterTakesNoPuts(t *testing.T) {
+	f := start(t, sweepOften, func(s *setup) { s.InCluster = true })
+	r, cluster := sparktest.NewRun(), &troubledCluster{Store: f.store}
+	f.put(r.OutputID(0, 0), sparktest.Output([]byte("a")))
+	f.put(r.MarkID(), r.Mark("app", 1))
+	cluster.full.Store(true)
+	f.Attach(cluster)
+	const looksInALease = 200
+	blocktest.Eventually(t, "more than a lease has passed", func() bool { return cluster.asked.Load() > looksInALease+20 })
+	if ids := f.ids(); len(ids) != 2 {
+		t.Fatalf("left: %q", ids)
+	}
+	cluster.full.Store(false)
 	blocktest.Eventually(t, "all is deleted", func() bool { return len(f.ids()) == 0 })
 }
 

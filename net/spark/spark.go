@@ -115,6 +115,7 @@ type Service struct {
 	memory   *memory
 	indexes  *indexcache.Cache
 	runs     atomic.Pointer[runs.Runs] // nil until a node has joined its cluster
+	cluster  atomic.Pointer[Cluster]   // nil for a store on its own
 	leases   *runs.Collector           // belongs to collect
 	files    *localdirs.Files
 	registry *registry

@@ -47,10 +47,15 @@ func (s *Spark) describePort() pluginGuide {
 	return guide
 }
 
+// A sparkCluster is a node as a [spark.Cluster].
+type sparkCluster struct{ *cluster.Node }
+
+func (c sparkCluster) TakesPuts() bool { return c.KnownStatus().Etcd.State == "up" }
+
 // joined lets the service, if there is one, reach the cluster.
 func (s *Spark) joined(node *cluster.Node) {
 	if s.service != nil {
-		s.service.Attach(node)
+		s.service.Attach(sparkCluster{node})
 		s.service.node.Store(node)
 	}
 }
