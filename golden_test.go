@@ -8,11 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/blockd/blockd"
 	"github.com/blockd/blockd/internal/testkit/blocktest"
+	"github.com/blockd/blockd/internal/testkit/faultfs"
+	"github.com/blockd/blockd/internal/verdict"
 )
 
 var goldenVersion = flag.Int("write-golden", 0, "add golden directories for this new format `version`")
@@ -53,7 +56,7 @@ func writeGolden(t *testing.T, golden string, options blockd.Options) {
 // A golden store that was written again would only show that the code reads what it writes.
 func TestTheGoldenStoresAreRecorded(t *testing.T) {
 	var paths, lines []string
-	for _, pattern := range []string{"testdata/golden/*/*", "internal/backup/testdata/[0-9]*/*", "mmapdisk/testdata/[0-9]*/*"} {
+	for _, pattern := range []string{"testdata/golden/*/*", "testdata/[0-9]*/*", "internal/backup/testdata/[0-9]*/*", "mmapdisk/testdata/[0-9]*/*"} {
 		found, err := filepath.Glob(pattern)
 		blocktest.Must(t, err)
 		paths = append(paths, found...)
@@ -101,5 +104,54 @@ func TestEveryFormatVersionOpens(t *testing.T) {
 			}
 			blocktest.Must(t, s.Put(t.Context(), "new", nil, blockd.Durable()))
 		})
+	}
+}
+
+// writeCrashedGolden leaves a store whose journal has the mark, and which has recorded a delete
+// beside a segment that refused it.
+func writeCrashedGolden(t *testing.T, golden string) {
+	blocktest.Must(t, os.Mkdir(golden, 0o700))
+	r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
+	for _, id := range []string{"kept", "deleted"} {
+		r.must(r.Put(t.Context(), id, []byte(id), blockd.Durable()))
+	}
+	r.reopen()
+	sealed := r.segmentFiles(r.dir)[0]
+	r.fs.SetHook(func(call faultfs.Call, do func() error) error {
+		if call.Path == sealed && call.Op == faultfs.Write || call.Op == faultfs.Remove {
+			return syscall.EPERM
+		}
+		return do()
+	})
+	r.must(r.Delete(t.Context(), "deleted"))
+	r.sync()
+	r.put("unsaved", 100, forPlain)
+	r.kill()
+	blocktest.Snapshot(t, golden, r.dir)
+}
+
+func TestEveryFormatVersionOpensAfterACrash(t *testing.T) {
+	if *goldenVersion != 0 {
+		writeCrashedGolden(t, fmt.Sprintf("testdata/%d-crashed", *goldenVersion))
+	}
+	lists, _ := filepath.Glob("testdata/*-crashed/*.dead")
+	if len(lists) == 0 {
+		t.Fatal("no golden store has a list of the dead")
+	}
+	for _, list := range lists {
+		var log logBuffer
+		r := newRig(t, blockd.Options{Logger: log.logger()}, func(r *rig) { blocktest.Snapshot(t, r.dir, filepath.Dir(list)) })
+		if log.has("journal") {
+			t.Errorf("the log has:\n%s", &log.text)
+		}
+		r.wantError(r.syncPlain(), verdict.ErrLost)
+		r.must(r.syncPlain())
+		r.wantError(r.read("deleted"), blockd.ErrNotFound)
+		r.must(r.View(t.Context(), "kept", func(got []byte) error {
+			if string(got) != "kept" {
+				t.Errorf("got %q", got)
+			}
+			return nil
+		}))
 	}
 }

@@ -18,6 +18,8 @@ import (
 
 const (
 	journalID = backend.Kept + "journal"
+	// journalVersion is that of its page.
+	journalVersion = 1
 	// maxDoubts is how many restarts are told apart.
 	maxDoubts = 8
 )
@@ -53,6 +55,7 @@ type journal struct {
 
 // A journalPage is the journal's block.
 type journalPage struct {
+	Version int `json:"version"`
 	// Saved is where the doubt begins if the next Open finds this page.
 	Saved  uint64         `json:"saved,string"`
 	Doubts []verdict.Span `json:"doubts,omitempty"`
@@ -132,8 +135,13 @@ func (j *journal) read(ctx context.Context) (page journalPage, err error) {
 	if err := p.record.ReadAt(ctx, data, 0); err != nil {
 		return page, err
 	}
-	err = json.Unmarshal(data, &page)
-	return page, err
+	if err := json.Unmarshal(data, &page); err != nil {
+		return page, err
+	}
+	if page.Version != journalVersion {
+		return page, fmt.Errorf("its version is %d, and this release knows %d", page.Version, journalVersion)
+	}
+	return page, nil
 }
 
 // doubt covers the spans in which a crash may have taken some of these writes.
@@ -270,7 +278,7 @@ func (j *journal) unmark() {
 // page returns what is to be written now, and so gives up the mark if that lacks it.
 // It stays the same while the store is idle, and while writes only add to unsaved ones.
 func (j *journal) page() journalPage {
-	page := journalPage{Doubts: j.doubts, Absent: j.disk.Absent()}
+	page := journalPage{Version: journalVersion, Doubts: j.doubts, Absent: j.disk.Absent()}
 	j.mu.Lock()
 	page.Saved, page.Unsaved = min(j.saved, j.lastWrite+1), j.lastPlainWrite >= j.saved
 	j.marked = j.marked && page.Unsaved
