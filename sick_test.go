@@ -623,6 +623,7 @@ func TestRoomThatIsLostWithItsFileIsMadeAgain(t *testing.T) {
 			"the journal":   {after: put(forPlain)},
 			"a sync":        {put(), (*rig).sync},
 			"a close":       {put(), (*rig).reopen},
+			"the last page": {put(forPlain, straightToDisk), (*rig).reopen},
 		} {
 			t.Run(fmt.Sprintf("%s of %d bytes", name, size), func(t *testing.T) {
 				inFakeTime(t, func(t *testing.T) {
@@ -637,6 +638,7 @@ func TestRoomThatIsLostWithItsFileIsMadeAgain(t *testing.T) {
 					c.after(r)
 					r.reopen()
 					r.must(r.read("new"))
+					r.must(r.syncPlain())
 				})
 			})
 		}

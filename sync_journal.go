@@ -164,7 +164,7 @@ func (j *journal) note(caller verdict.Caller, write verdict.Receipt) (covered bo
 	defer j.mu.Unlock()
 	j.inUse = true
 	if write.Durable {
-		return caller != verdict.Plain || j.begun
+		return caller != verdict.Plain || j.begun && intact
 	}
 	j.lastWrite = max(j.lastWrite, write.Span.Last)
 	if caller != verdict.Plain {
@@ -191,7 +191,8 @@ func (j *journal) markUnsaved(ctx context.Context) error {
 
 // update writes the page if it has changed. If that fails, the next update tries again.
 func (j *journal) update(ctx context.Context) {
-	if err := j.write(ctx, false); err != nil && ctx.Err() == nil {
+	err := writeOrReclaim(ctx, j.disk, func(ctx context.Context) error { return j.write(ctx, false) })
+	if err != nil && ctx.Err() == nil {
 		j.log.Warn("cannot write the journal of losses", "error", err)
 	}
 }
@@ -239,7 +240,7 @@ func (j *journal) write(ctx context.Context, toMark bool) error {
 	data := page.encode()
 	_, exists := l.entry()
 	if !exists { // It may have been lost with its file, and the mark with it.
-		j.unmark()
+		j.notePageLost()
 	}
 	if !exists || !bytes.Equal(data, j.written) {
 		if err := j.table.writeOwn(ctx, l, journalID, j.table.newVersion(), data); err != nil {
@@ -269,10 +270,10 @@ func (j *journal) hasBegun() bool {
 	return j.begun
 }
 
-func (j *journal) unmark() {
+func (j *journal) notePageLost() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.marked = false
+	j.begun, j.marked = false, false
 }
 
 // page returns what is to be written now, and so gives up the mark if that lacks it.

@@ -69,25 +69,33 @@ func TestPlainCallersHearOfAPowerCutUnlessAllWasSaved(t *testing.T) {
 }
 
 func TestPlainCallersHearOfADurablePutWhoseFileIsRemovedAfterACrash(t *testing.T) {
-	for _, journalled := range []bool{false, true} {
-		inFakeTime(t, func(t *testing.T) {
-			r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
-			if journalled {
-				r.put("earlier", 100, forPlain)
+	begin := func(r *rig) {
+		r.put("earlier", 100, forPlain)
+		r.must(r.syncPlain())
+	}
+	for name, before := range map[string]func(*rig){
+		"without a journal": func(*rig) {},
+		"with a journal":    begin,
+		"with a journal that is lost": func(r *rig) {
+			begin(r)
+			r.must(r.Delete(backend.Inside(r.t.Context()), backend.Kept+"journal")) // as the finding of damage does
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inFakeTime(t, func(t *testing.T) {
+				r := newRig(t, blockd.Options{}, segmentsOf(64<<10))
+				before(r)
+				r.put("lost", 40_000, forPlain, straightToDisk, blockd.Durable())
+				r.kill()
+				r.open()
+				r.reopen()
+				path := r.fileWith("lost")
+				r.must(errors.Join(os.Truncate(path, 0), os.Remove(path))) // An open file would let the block be rescued.
+				r.wantError(r.syncPlain(), verdict.ErrLost)
+				r.kill()
+				r.open()
 				r.must(r.syncPlain())
-			}
-			r.put("lost", 40_000, forPlain, straightToDisk, blockd.Durable())
-			r.kill()
-			r.open()
-			r.reopen()
-			r.must(os.Remove(r.fileWith("lost")))
-			err := r.syncPlain() // It rescues the block if Open has left the file open.
-			r.kill()
-			r.open()
-			if readErr := r.read("lost"); readErr != nil {
-				r.wantError(err, verdict.ErrLost)
-			}
-			r.must(r.syncPlain())
+			})
 		})
 	}
 }

@@ -342,7 +342,11 @@ func (o *sender) sendfile(c *call) error {
 		if supported {
 			return n, err
 		}
-		written, err := to.Write(c.part.run.Bytes[sent:])
+		// The mapping may be cold by now, so the runtime has to know of this write.
+		if _, err := to.SyscallConn(); err != nil { // which sends the head
+			return n, err
+		}
+		written, err := o.session.conn.Conn.Write(c.part.run.Bytes[sent:])
 		sent += int64(written)
 		return n + int64(written), err
 	})
