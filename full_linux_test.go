@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/blockd/blockd"
+	"github.com/blockd/blockd/internal/testkit/blocktest"
 )
 
 const smallDisk = 300 << 20
@@ -63,6 +64,9 @@ func TestAnotherProgramFillsARealFilesystem(t *testing.T) {
 
 		r.must(hog.Close())
 		r.must(os.Remove(hog.Name()))
+		blocktest.Eventually(r.t, "the filesystem has room", func() bool { // btrfs frees space only as it commits
+			return inUse(r.t, r.dir) < smallDisk/2
+		})
 		r.putWithin(10*time.Second, "resumed", 10<<20)
 		r.reopen()
 		r.wantAll()

@@ -111,6 +111,8 @@ func (p *process) stop(t testing.TB) {
 	}
 	if err := p.cmd.Wait(); err != nil && p.url == "" { // a released one ends by that signal
 		t.Errorf("etcd did not stop cleanly: %v\n%s", err, &p.log)
+	} else if t.Failed() && p.log.Len() > 0 {
+		t.Logf("etcd's log:\n%s", &p.log)
 	}
 }
 
