@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -224,6 +225,7 @@ func TestAnExpiredBlockHidesItsPredecessorInAHungDirectory(t *testing.T) {
 			})
 			time.Sleep(25 * time.Second)
 			close(died)
+			synctest.Wait() // or the hung write could end the next process
 			r.kill()
 			r.fs.SetHook(nil)
 			r.open()

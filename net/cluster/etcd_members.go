@@ -26,7 +26,7 @@ import (
 const (
 	// etcdTimeout outlasts an election among etcd's members.
 	etcdTimeout = 3 * time.Second
-	// firstPatience is how long a read waits for one member, if there are others to ask.
+	// firstPatience is how long a read waits for each of several members, until all have been asked.
 	firstPatience = time.Second
 	retryPause    = 50 * time.Millisecond
 	joinTimeout   = 15 * time.Second
@@ -200,12 +200,13 @@ func (e *etcd) call(ctx context.Context, repeatable bool, do func(context.Contex
 }
 
 func (e *etcd) tryMembers(ctx context.Context, repeatable bool, do func(context.Context, *etcdMember) error) (allFailed bool, _ error) {
-	count, start, patience := int64(len(e.members)), time.Now(), etcdTimeout
-	if repeatable && count > 1 {
-		patience = firstPatience
-	}
+	count, start := int64(len(e.members)), time.Now()
 	var electing bool
-	for i, tried := e.current.Load(), int64(1); ; i, tried, patience = (i+1)%count, tried+1, etcdTimeout {
+	for i, tried := e.current.Load(), int64(1); ; i, tried = (i+1)%count, tried+1 {
+		patience := etcdTimeout
+		if repeatable && count > 1 && tried <= count {
+			patience = firstPatience
+		}
 		err := e.members[i].try(ctx, patience, do)
 		if err == nil || isAnswer(err) || ctx.Err() != nil {
 			return false, err
@@ -217,7 +218,7 @@ func (e *etcd) tryMembers(ctx context.Context, repeatable bool, do func(context.
 		switch {
 		case !repeatable && !wasUnsent && !leaderless:
 			return count == 1 && errors.Is(err, context.DeadlineExceeded), err
-		case time.Since(start) >= etcdTimeout || tried >= count && !electing:
+		case patience == etcdTimeout && time.Since(start) >= etcdTimeout || tried >= count && !electing:
 			return true, err
 		case tried%count == 0:
 			electing = false

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -56,6 +57,22 @@ func TestEtcdMayLoseAnyOneMember(t *testing.T) {
 	}
 	r.etcd.Kill()
 	check("killed")
+}
+
+// While a leader that is cut off is replaced, both it and another member can leave a read unanswered.
+func TestEtcdIsNotDownUntilEveryMemberHasBeenAsked(t *testing.T) {
+	r := newRig(t, 1, withEtcd(etcdtest.Options{Members: 3}), func(r *rig) { r.options.Lease = time.Minute })
+	n, members := r.nodes[0], append([]*etcdtest.Etcd{r.etcd}, r.others...)
+	n.put("a", 10)
+	for _, answering := range slices.Backward(members) {
+		for _, m := range members {
+			m.Front.Hold(m != answering)
+		}
+		must(t, n.read("a", 10))
+	}
+	for _, m := range members {
+		m.Front.Hold(false)
+	}
 }
 
 func TestWithEtcdDownCallsFailAtOnce(t *testing.T) {
