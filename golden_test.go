@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/blockd/blockd"
@@ -139,19 +140,22 @@ func TestEveryFormatVersionOpensAfterACrash(t *testing.T) {
 		t.Fatal("no golden store has a list of the dead")
 	}
 	for _, list := range lists {
-		var log logBuffer
-		r := newRig(t, blockd.Options{Logger: log.logger()}, func(r *rig) { blocktest.Snapshot(t, r.dir, filepath.Dir(list)) })
-		if log.has("journal") {
-			t.Errorf("the log has:\n%s", &log.text)
-		}
-		r.wantError(r.syncPlain(), verdict.ErrLost)
-		r.must(r.syncPlain())
-		r.wantError(r.read("deleted"), blockd.ErrNotFound)
-		r.must(r.View(t.Context(), "kept", func(got []byte) error {
-			if string(got) != "kept" {
-				t.Errorf("got %q", got)
+		inFakeTime(t, func(t *testing.T) {
+			var log logBuffer
+			r := newRig(t, blockd.Options{Logger: log.logger()}, func(r *rig) { blocktest.Snapshot(t, r.dir, filepath.Dir(list)) })
+			synctest.Wait() // The log is written in the background.
+			if log.has("journal") {
+				t.Errorf("the log has:\n%s", &log.text)
 			}
-			return nil
-		}))
+			r.wantError(r.syncPlain(), verdict.ErrLost)
+			r.must(r.syncPlain())
+			r.wantError(r.read("deleted"), blockd.ErrNotFound)
+			r.must(r.View(t.Context(), "kept", func(got []byte) error {
+				if string(got) != "kept" {
+					t.Errorf("got %q", got)
+				}
+				return nil
+			}))
+		})
 	}
 }
